@@ -15,6 +15,7 @@ from typing import Literal, get_args, get_origin
 
 import click
 
+from harness._settings import default_ledger
 from harness.cli import main
 from tests.command_line import harness, harness_json
 from tests.observed import Observed, agent_with, echo, fail, use
@@ -22,7 +23,17 @@ from tests.observed import Observed, agent_with, echo, fail, use
 DATA = Path(__file__).parent / "data"
 MODULES = ("harness", "harness.records", "harness.testing", "harness.models", "shop_tools")
 # The keys inside these are the user's data.
-OPEN_MAPS = ("attributes", "content", "input_sources", "resent_sources", "stop_reasons", "matched_words")
+OPEN_MAPS = (
+    "attributes",
+    "content",
+    "input_sources",
+    "resent_sources",
+    "stop_reasons",
+    "matched_words",
+    "scores",
+    "versions",
+    "tool_specs",
+)
 REPORTS = (
     "runs",
     "show service",
@@ -37,6 +48,18 @@ OTHER_JSON = (
     "run --agent tests.agents:parallel Hello",
     "import spans.json",
     "prune --max-size 1GB",
+)
+# These read the ledger of format 2, which has shapes, scores and several runs of one label.
+SERVICE_REPORTS = (
+    "spend --since all --by agent,model",
+    "spend --since all --by user",
+    "spend --since all --by source",
+    "spend --since all --label prod --against canary --by agent",
+    "turns",
+    "whatif --since all --label prod",
+    "whatif full --cache 5m",
+    "show prod",
+    "compare full brief --fail-above 10%",
 )
 
 
@@ -91,11 +114,24 @@ def flags():
 
 
 def documents():
-    """Needs the released ledger in HARNESS_HOME, and a working folder that it can write to."""
+    """Needs a working folder that it can write to."""
+    use_released_ledger("service-1.db")
     harness("export", "service", "-o", "spans.json")
-    for line in (*REPORTS, *OTHER_JSON):
+    yield from _outputs((*REPORTS, *OTHER_JSON), REPORTS[1:])
+    use_released_ledger("service-2.db")
+    yield from _outputs(SERVICE_REPORTS, SERVICE_REPORTS)
+
+
+def use_released_ledger(name):
+    shutil.rmtree(default_ledger().parent, ignore_errors=True)
+    default_ledger().parent.mkdir()
+    shutil.copy(DATA / name, default_ledger())
+
+
+def _outputs(as_json, as_csv):
+    for line in as_json:
         yield from _keys(f"json {line}: ", harness_json(*line.split()))
-    for line in REPORTS[1:]:
+    for line in as_csv:
         columns = next(csv.reader(io.StringIO(harness(*line.split(), "--csv").stdout)))
         yield from (f"csv {line}: {place} {column}" for place, column in enumerate(columns))
 
@@ -135,6 +171,5 @@ def surface(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        os.environ["HARNESS_HOME"] = scratch
-        shutil.copy(DATA / "service-1.db", "ledger.db")
+        os.environ["HARNESS_HOME"] = str(Path(scratch, "home"))
         print("\n".join(sorted(surface(Path(scratch, "observed")))))

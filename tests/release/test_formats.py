@@ -1,23 +1,19 @@
 """Files as a released version wrote them. Never write them anew: they must keep opening whole."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness._settings import default_ledger
 from tests.command_line import harness, harness_json
+from tests.release.surface import DATA, use_released_ledger
 from tests.stored import store
-
-DATA = Path(__file__).parent / "data"
 
 
 @pytest.fixture(autouse=True)
 def ledger_of_format_1():
-    default_ledger().parent.mkdir()
-    shutil.copy(DATA / "format-1.db", default_ledger())
+    use_released_ledger("format-1.db")
 
 
 def test_a_ledger_of_format_1_opens_whole_and_takes_new_runs():
@@ -60,12 +56,21 @@ def samples(text):
     return {(s.name, *sorted(s.labels.items())): s.value for family in families for s in family.samples}
 
 
-def test_a_service_ledger_of_format_1_gives_the_figures_that_its_release_gave():
-    """It has a sub-agent, a graph, an import, a what-if, unknown costs, pruned turns and counted losses."""
-    shutil.copy(DATA / "service-1.db", default_ledger())
+@pytest.mark.parametrize("name", ["service-1", "service-2"])
+def test_a_service_ledger_gives_the_figures_that_its_release_gave(name):
+    """Each has a sub-agent, a what-if, unknown costs and pruned turns. The second has tags and scores too."""
+    use_released_ledger(f"{name}.db")
 
-    for command, released in json.loads((DATA / "service-1.json").read_text()).items():
+    for command, released in json.loads((DATA / f"{name}.json").read_text()).items():
         assert holds(harness_json(*command.split()), released), command
-    released = samples((DATA / "service-1.prom").read_text())
+    released = samples((DATA / f"{name}.prom").read_text())
     current = samples(harness("metrics", "--once").stdout)
     assert {series: current.get(series) for series in released} == pytest.approx(released)
+
+
+def test_a_ledger_of_format_2_gives_the_scenario_that_its_release_wrote():
+    use_released_ledger("service-2.db")
+
+    written = harness("scenario", "04dfa9af").stdout
+
+    assert yaml.safe_load(written) == yaml.safe_load((DATA / "scenario-2.yaml").read_text())
