@@ -82,10 +82,10 @@ class Rates:
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """A part of a call's bill that its `Rates` do not cover: a fee, or tokens of another modality.
+    """A cost that no `Rates` cover: a provider's fee, tokens of another modality, or what a tool cost.
 
-    `cost_usd` is what it adds to `rates.cost(usage)`. Tokens of another modality are in the usage already,
-    so they add only the difference from the text rate, which can be negative.
+    On a model call, `cost_usd` is what it adds to `rates.cost(usage)`. Tokens of another modality are in the
+    usage already, so they add only the difference from the text rate, which can be negative.
     """
 
     name: str  # such as "web_searches" or "output_image_tokens"
@@ -105,7 +105,7 @@ class CacheMiss:
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """The known sums over some model calls, and how many calls are missing from them."""
+    """The known sums over some model calls and tools' charges, and what is missing from them."""
 
     known_usage: Usage = Usage()
     known_cost: Decimal = Decimal(0)
@@ -113,15 +113,26 @@ class Totals:
     calls_without_usage: int = 0
     calls_without_price: int = 0
     pruned_turns: int = 0  # at most how many turns the sums lack, because the ledger no longer has them
+    tool_cost: Decimal = Decimal(0)  # the part of `known_cost` that is not on the model provider's bill
+    unknown_charges: int = 0  # tools' charges whose amount could not be read
+    lost_lines: int = 0  # numbered log lines that have not reached the ledger
 
     @classmethod
-    def of(cls, calls: Iterable[ModelCall]) -> Totals:
+    def of(cls, calls: Iterable[ModelCall], tool_charges: Iterable[Charge] = ()) -> Totals:
         calls = list(calls)
         usages = [call.usage for call in calls if call.usage]
         costs = [call.cost_usd for call in calls if call.usage and call.cost_usd is not None]
         usage = sum(usages[1:], usages[0]) if usages else Usage()
+        amounts = [charge.cost_usd for charge in tool_charges]
+        tool_cost = sum(filter(None, amounts), Decimal(0))
         return cls(
-            usage, sum(costs, Decimal(0)), len(calls), len(calls) - len(usages), len(usages) - len(costs)
+            usage,
+            sum(costs, tool_cost),
+            len(calls),
+            calls_without_usage=len(calls) - len(usages),
+            calls_without_price=len(usages) - len(costs),
+            tool_cost=tool_cost,
+            unknown_charges=amounts.count(None),
         )
 
     @property
@@ -130,7 +141,8 @@ class Totals:
 
     @property
     def complete(self) -> bool:
-        return not (self.calls_without_usage or self.calls_without_price or self.pruned_turns)
+        unknown_costs = self.calls_without_usage or self.calls_without_price or self.unknown_charges
+        return not (unknown_costs or self.pruned_turns or self.lost_lines)
 
     @property
     def usage(self) -> Usage | None:
@@ -150,6 +162,9 @@ class Totals:
             self.calls_without_usage + other.calls_without_usage,
             self.calls_without_price + other.calls_without_price,
             max(self.pruned_turns, other.pruned_turns),
+            self.tool_cost + other.tool_cost,
+            self.unknown_charges + other.unknown_charges,
+            max(self.lost_lines, other.lost_lines),
         )
 
     def __mul__(self, factor: int) -> Totals:
@@ -160,6 +175,9 @@ class Totals:
             self.calls_without_usage * factor,
             self.calls_without_price * factor,
             self.pruned_turns,
+            self.tool_cost * factor,
+            self.unknown_charges * factor,
+            self.lost_lines,
         )
 
 
@@ -181,9 +199,16 @@ class Step:
         """Every model call in this step, those of its sub-agents included."""
         raise NotImplementedError
 
+    def tools(self) -> Iterator[ToolCall]:
+        """Every tool call in this step, those of its sub-agents included."""
+        yield from ()
+
+    def tool_charges(self) -> Iterator[Charge]:
+        return (charge for tool in self.tools() for charge in tool.charges)
+
     @property
     def totals(self) -> Totals:
-        return Totals.of(self.calls())
+        return Totals.of(self.calls(), self.tool_charges())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -240,11 +265,17 @@ class ToolCall(Step):
     known: bool = True  # False: the model invented the name
     repeated: bool = False  # the same tool had the same arguments earlier in this turn
     turns: tuple[Turn, ...] = ()  # the sub-agents that it ran
+    charges: tuple[Charge, ...] = ()  # what the tool itself cost; None for an amount that could not be read
     content: Mapping[str, str] = field(default_factory=dict)  # arguments, result -> JSON text
 
     def calls(self) -> Iterator[ModelCall]:
         for turn in self.turns:
             yield from turn.calls()
+
+    def tools(self) -> Iterator[ToolCall]:
+        yield self
+        for turn in self.turns:
+            yield from turn.tools()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -264,6 +295,10 @@ class Cycle(Step):
         yield from self.model_calls
         for tool in self.tool_calls:
             yield from tool.calls()
+
+    def tools(self) -> Iterator[ToolCall]:
+        for tool in self.tool_calls:
+            yield from tool.tools()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -293,6 +328,10 @@ class Turn(Step):
             yield from cycle.calls()
         for node in self.nodes:
             yield from node.calls()
+
+    def tools(self) -> Iterator[ToolCall]:
+        for part in (*self.cycles, *self.nodes):
+            yield from part.tools()
 
     def walk(self) -> Iterator[Turn]:
         """This turn and all the turns inside it."""
