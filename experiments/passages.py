@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.analysis.transcript import exchange
 from harness.records import Turn
+from harness.reports.show.transcript import exchange
 from shop_tools.help.recall import questions
 
 _PASSAGES = {item.question: item.sources for item in questions()}

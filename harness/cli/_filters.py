@@ -2,8 +2,8 @@
 
 import click
 
-from harness.analysis.filters import MODES
 from harness.cli._output import options
+from harness.reports.filters import MODES
 
 since_option = click.option(
     "--since", metavar="WHEN", help="Only turns since an age (12h, 7d), a date (2026-12-01) or `all`."

@@ -14,8 +14,8 @@ from rich.console import Console
 from harness._settings import default_ledger
 from harness.errors import HarnessError
 from harness.ledger import Ledger
-from harness.report.blocks import Block, blocks_as_markdown, print_blocks
-from harness.report.table import csv_text
+from harness.reports.render.blocks import Block, blocks_as_markdown, print_blocks
+from harness.reports.render.table import csv_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 

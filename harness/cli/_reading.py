@@ -8,16 +8,16 @@ from pathlib import Path
 import click
 
 from harness._text import printable
-from harness.analysis.baseline import read_baseline
-from harness.analysis.cache import explained
-from harness.analysis.figures import Selection, has_captured_text
-from harness.analysis.filters import Filters
-from harness.analysis.rewriting import repriced
-from harness.analysis.selecting import GroupBy
 from harness.cli._filters import narrowing, since_option, until_option, where_option
 from harness.cli._output import Output, open_ledger, options, output_options, write_file
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
+from harness.reports.compare.baseline import read_baseline
+from harness.reports.figures import Selection, has_captured_text
+from harness.reports.filters import Filters
+from harness.reports.rewriting import repriced
+from harness.reports.savings.misses import explained
+from harness.reports.selecting import GroupBy
 
 reading_options = options(
     since_option,

@@ -5,23 +5,24 @@ from typing import Any
 import click
 
 from harness._text import printable
-from harness.analysis import documents, overview
-from harness.analysis.alignment import is_scripted
-from harness.analysis.baseline import baseline_text
-from harness.analysis.compare import Comparison, compare
-from harness.analysis.comparison_document import comparison_document
-from harness.analysis.difference import Side
-from harness.analysis.figures import Selection
-from harness.analysis.gate import Gate, caveats
-from harness.analysis.run_sums import LongRun, long_run
-from harness.analysis.selecting import Group, GroupBy, group
 from harness.cli._memory import gc_paused
 from harness.cli._output import open_ledger, write_file
 from harness.cli._reading import Reading, is_baseline, reading_options, write_html
 from harness.ledger import Query
-from harness.report import comparisons, runs
-from harness.report.blocks import Block
-from harness.report.checks import check_summary
+from harness.reports import documents, overview
+from harness.reports.compare import tables as comparisons
+from harness.reports.compare.alignment import is_scripted
+from harness.reports.compare.baseline import baseline_text
+from harness.reports.compare.check_tables import check_summary
+from harness.reports.compare.comparison import Comparison, compare
+from harness.reports.compare.difference import Side
+from harness.reports.compare.document import comparison_document
+from harness.reports.compare.gate import Gate, caveats
+from harness.reports.compare.run_sums import LongRun, long_run
+from harness.reports.figures import Selection
+from harness.reports.render.blocks import Block
+from harness.reports.selecting import Group, GroupBy, group
+from harness.reports.show import tables as runs
 
 _LISTED_IN_JSON = 25_000  # turns of one run
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from harness.analysis import wording
 from harness.cli._output import open_ledger, write_file
 from harness.errors import HarnessError
+from harness.reports.render import wording
 
 
 @click.command("export")

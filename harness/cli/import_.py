@@ -7,11 +7,12 @@ import click
 
 from harness._settings import environment
 from harness._text import name_text, printable
-from harness.analysis import documents, wording
 from harness.cli._memory import gc_paused
 from harness.cli._output import UpgradeProgress, json_option, open_ledger, print_json
 from harness.ledger import Ledger, RunSummary
 from harness.ledger.merging import merge
+from harness.reports import documents
+from harness.reports.render import wording
 
 if TYPE_CHECKING:
     from harness.traces.importing import Imported

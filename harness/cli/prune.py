@@ -3,10 +3,10 @@ import re
 import click
 
 from harness._files import MEGABYTE
-from harness.analysis import wording
-from harness.analysis.filters import parse_moment
 from harness.cli._output import json_option, open_ledger, print_json
 from harness.errors import HarnessError
+from harness.reports.filters import parse_moment
+from harness.reports.render import wording
 
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([kmg])i?b?")
 _BYTES = {"k": 2**10, "m": 2**20, "g": 2**30}

@@ -9,18 +9,18 @@ import click
 from rich.console import Console
 
 from harness._settings import environment
-from harness.analysis import documents, wording
-from harness.analysis.compare import compare
-from harness.analysis.comparison_document import comparison_document
-from harness.analysis.figures import Figures, Selection
 from harness.cli._driving import MODEL_HELP, Driving, driving_options, warn
 from harness.cli._output import console, json_option, print_json
 from harness.errors import HarnessError
-from harness.report import cells
-from harness.report.blocks import print_blocks
-from harness.report.comparisons import comparison_report
-from harness.report.runs import run_heading
-from harness.report.table import text
+from harness.reports import documents
+from harness.reports.compare.comparison import compare
+from harness.reports.compare.document import comparison_document
+from harness.reports.compare.tables import comparison_report
+from harness.reports.figures import Figures, Selection
+from harness.reports.render import cells, wording
+from harness.reports.render.blocks import print_blocks
+from harness.reports.render.table import text
+from harness.reports.show.tables import run_heading
 from harness.scenarios.scenario import Conversation, read_scenario
 
 if TYPE_CHECKING:

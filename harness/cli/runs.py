@@ -2,9 +2,9 @@ import sys
 
 import click
 
-from harness.analysis import documents
 from harness.cli._output import console, json_option, open_ledger, print_json
-from harness.report.runs import runs_table
+from harness.reports import documents
+from harness.reports.show.tables import runs_table
 
 
 @click.command("runs")

@@ -6,17 +6,19 @@ from typing import Any
 
 import click
 
-from harness.analysis import documents, wording
-from harness.analysis import overview as long_runs
-from harness.analysis.figures import Selection
-from harness.analysis.selecting import Group, group
 from harness.cli._memory import gc_paused
 from harness.cli._output import open_ledger
 from harness.cli._reading import Reading, is_baseline, reading_options, write_html
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
-from harness.report import overview, runs
-from harness.report.blocks import Block, Lead, Notes
+from harness.reports import documents
+from harness.reports import overview as long_runs
+from harness.reports.figures import Selection
+from harness.reports.render import wording
+from harness.reports.render.blocks import Block, Lead, Notes
+from harness.reports.selecting import Group, group
+from harness.reports.show import long_run as overview
+from harness.reports.show import tables as runs
 
 _TURN_ID = re.compile("[0-9a-fA-F]{6,32}")
 _GROUPS_ON_A_SCREEN = 31

@@ -6,16 +6,16 @@ from typing import Any
 import click
 
 from harness._text import printable
-from harness.analysis import spend_documents
-from harness.analysis.filters import Filters, default_start
-from harness.analysis.spend import projection, spend
-from harness.analysis.spend_change import previous_period, spend_change
 from harness.cli._filters import filter_options, narrowing
 from harness.cli._output import Output, open_ledger, output_options
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
 from harness.ledger.query import END_OF_TIME, TIME_KEYS
-from harness.report import spend as report
+from harness.reports.filters import Filters, default_start
+from harness.reports.spend import documents as spend_documents
+from harness.reports.spend import tables as report
+from harness.reports.spend.change import previous_period, spend_change
+from harness.reports.spend.traffic import projection, spend
 
 _MOST_KEYS = 4
 _GROUPS_ON_A_SCREEN, _TIMES_ON_A_SCREEN, _GROUPS_IN_A_FILE = 20, 48, 10_000

@@ -4,13 +4,13 @@ from contextlib import redirect_stdout
 
 import click
 
-from harness.analysis.tool_report import Toolbox, tool_report
 from harness.cli._driving import agent_option, option_option
 from harness.cli._output import console, json_option, open_ledger, print_json
 from harness.errors import HarnessError
 from harness.records import Turn
-from harness.report.blocks import print_blocks
-from harness.report.tools import tools_blocks, tools_document
+from harness.reports.render.blocks import print_blocks
+from harness.reports.tools.report import Toolbox, tool_report
+from harness.reports.tools.tables import tools_blocks, tools_document
 
 
 @click.command("tools")

@@ -2,15 +2,16 @@ from typing import Any
 
 import click
 
-from harness.analysis import spend_documents, wording
-from harness.analysis.filters import Filters
-from harness.analysis.spend import unknown_keys
 from harness.cli._filters import filter_options
 from harness.cli._output import Output, open_ledger, output_options
 from harness.ledger import Ledger, Query, TurnRow
 from harness.ledger.listing import TurnSort
-from harness.report.blocks import Block, Notes
-from harness.report.turns import turn_rows, turns_table
+from harness.reports.filters import Filters
+from harness.reports.render import wording
+from harness.reports.render.blocks import Block, Notes
+from harness.reports.spend import documents as spend_documents
+from harness.reports.spend.traffic import unknown_keys
+from harness.reports.spend.turns import turn_rows, turns_table
 
 
 @click.command("turns")

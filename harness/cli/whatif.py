@@ -6,8 +6,6 @@ from typing import Any, Literal
 import click
 
 from harness._settings import environment
-from harness.analysis.filters import Filters
-from harness.analysis.whatif import what_if
 from harness.cli._filters import filter_options, narrowing
 from harness.cli._memory import gc_paused
 from harness.cli._output import Output, open_ledger, output_options
@@ -16,7 +14,9 @@ from harness.cli.spend import spend_query
 from harness.cost.cache.change import Change
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
-from harness.report import cache as report
+from harness.reports.filters import Filters
+from harness.reports.savings import tables as report
+from harness.reports.savings.whatif import what_if
 
 _COUNT = click.IntRange(1, 10**9)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from harness.analysis.wording import plural
-from harness.report.table import text
+from harness.reports.render.table import text
+from harness.reports.render.wording import plural
 from harness.scenarios.checks import Answer, Result, misspelt_tools
 from harness.scenarios.scenario import Conversation
 

@@ -10,8 +10,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from harness._text import one_line
-from harness.analysis import wording
 from harness.records import Totals, Turn
+from harness.reports.render import wording
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 

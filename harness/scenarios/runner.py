@@ -24,16 +24,16 @@ from strands.multiagent import MultiAgentResult
 from harness import Harness
 from harness._settings import environment, jaeger_link, ledger_path
 from harness._text import one_line, printable
-from harness.analysis import wording
-from harness.analysis.figures import OPENING, REPEAT, SCENARIO, Selection
 from harness.cost.prices import Prices
 from harness.errors import HarnessError
 from harness.models import explain
 from harness.models.identity import identify
 from harness.records import Event, Run, Turn
-from harness.report.blocks import Notes, print_blocks
-from harness.report.runs import cycles_table
-from harness.report.table import text
+from harness.reports.figures import OPENING, REPEAT, SCENARIO, Selection
+from harness.reports.render import wording
+from harness.reports.render.blocks import Notes, print_blocks
+from harness.reports.render.table import text
+from harness.reports.show.tables import cycles_table
 from harness.scenarios.agents import AgentSource, Runnable
 from harness.scenarios.check_report import CheckReport
 from harness.scenarios.checks import Answer, Result, judge

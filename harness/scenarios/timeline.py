@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from harness._text import printable
-from harness.analysis import wording
-from harness.analysis.figures import is_fine
 from harness.records import Event, ModelCall, ToolCall
-from harness.report.table import text
+from harness.reports.figures import is_fine
+from harness.reports.render import wording
+from harness.reports.render.table import text
 
 
 class Timeline:

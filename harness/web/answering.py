@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from harness.report.table import csv_text
+from harness.reports.render.table import csv_text
 from harness.web.rendering import render
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from harness.analysis.filters import MODES, Filters, default_start
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary, places
 from harness.ledger.conditions import conditions
 from harness.ledger.state import State
+from harness.reports.filters import MODES, Filters, default_start
 from harness.web.links import Links, time_text
 
 QUICK_TURNS = 600  # so many are loaded and analysed while the reader waits

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import accumulate
 
-from harness.analysis import wording
-from harness.analysis.causes import Cause
-from harness.analysis.difference import Difference
-from harness.analysis.figures import calls_of
-from harness.analysis.sources import cost_by_source, input_by_source, tokens_by_source
-from harness.analysis.steps import cycles_in_order
 from harness.records import Totals, Turn
+from harness.reports.causes import Cause
+from harness.reports.compare.difference import Difference
+from harness.reports.figures import calls_of
+from harness.reports.render import wording
+from harness.reports.show.steps import cycles_in_order
+from harness.reports.sources import cost_by_source, input_by_source, tokens_by_source
 from harness.web import money
 from harness.web.palette import Palette, Segment, percent_of
 

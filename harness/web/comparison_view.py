@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.analysis.compare import Comparison
-from harness.analysis.rows import Row
+from harness.reports.compare.comparison import Comparison
+from harness.reports.compare.rows import Row
 from harness.web import charts, money
 from harness.web.paging import Pager
 from harness.web.palette import Palette, Segment

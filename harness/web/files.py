@@ -7,9 +7,9 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from harness.analysis.compare import Comparison
-from harness.analysis.figures import Selection
-from harness.analysis.selecting import GroupBy, group
+from harness.reports.compare.comparison import Comparison
+from harness.reports.figures import Selection
+from harness.reports.selecting import GroupBy, group
 from harness.web.comparison_view import ComparisonView
 from harness.web.paging import Pager
 from harness.web.rendering import render

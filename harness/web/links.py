@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from harness.analysis.filters import Filters
-from harness.analysis.spend_series import Slot
 from harness.ledger import Query
+from harness.reports.filters import Filters
+from harness.reports.spend.series import Slot
 
 Pair = tuple[str, str]
 

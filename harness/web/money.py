@@ -9,9 +9,9 @@ from statistics import median_low
 from markupsafe import Markup, escape
 
 from harness._text import decimal_text, printable
-from harness.analysis import wording
-from harness.analysis.sources import PLACES
 from harness.records import Totals
+from harness.reports.render import wording
+from harness.reports.sources import PLACES
 
 _FEWEST_PLACES, _MOST_PLACES = 2, 6
 _AMOUNT = re.compile(r"(≥?)(\+?)(-?)\$([\d,]+\.(?:\d{6}|\d{4}))(?!\d)")  # as `wording.money` writes it

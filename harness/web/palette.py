@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from harness.analysis.sources import OUTPUTS, input_by_source, stacking_order
 from harness.records import BASE_SOURCES, ModelCall
+from harness.reports.sources import OUTPUTS, input_by_source, stacking_order
 
 _TOOL_COLOURS = 5  # as many as page.css has
 

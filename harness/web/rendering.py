@@ -12,12 +12,14 @@ from markupsafe import Markup
 
 from harness._settings import jaeger_link
 from harness._text import printable
-from harness.analysis import ranking, sources, transcript, wording
-from harness.analysis.figures import is_fine, tool_calls_of
-from harness.analysis.filters import Filters, default_start
-from harness.analysis.spend import MODE_NAMES, period
-from harness.analysis.steps import step_tree
 from harness.records import Turn
+from harness.reports import ranking, sources
+from harness.reports.figures import is_fine, tool_calls_of
+from harness.reports.filters import Filters, default_start
+from harness.reports.render import wording
+from harness.reports.show import transcript
+from harness.reports.show.steps import step_tree
+from harness.reports.spend.traffic import MODE_NAMES, period
 from harness.web import charts, links, money
 from harness.web.paging import Pager
 from harness.web.palette import percent_of

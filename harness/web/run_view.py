@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.analysis import cache, ranking, sources, wording
-from harness.analysis.breakdown import Breakdown
-from harness.analysis.figures import SCENARIO, Figures, calls_of
-from harness.analysis.selecting import Group
-from harness.analysis.steps import cycles_in_order
 from harness.ledger import RunSummary
 from harness.records import Run, Totals, Turn
+from harness.reports import ranking, sources
+from harness.reports.breakdown import Breakdown
+from harness.reports.figures import SCENARIO, Figures, calls_of
+from harness.reports.render import wording
+from harness.reports.savings import misses as cache
+from harness.reports.selecting import Group
+from harness.reports.show.steps import cycles_in_order
 from harness.web import charts
 from harness.web.charts import Numbered
 from harness.web.paging import Pager

@@ -6,9 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
-from harness.analysis.spend_series import Series, Slot
 from harness.ledger import Group
 from harness.records import Totals
+from harness.reports.spend.series import Series, Slot
 from harness.web.links import Links
 from harness.web.palette import percent_of
 

@@ -4,9 +4,9 @@ import pytest
 from strands.models import CacheConfig
 from strands.types.exceptions import MaxTokensReachedException
 
-from harness.analysis.traffic import requests_of
 from harness.cost.cache.prompt import strands_points
 from harness.cost.cache.rules import listed_rules
+from harness.reports.savings.traffic import requests_of
 from shop_tools import create_agent
 from tests.cache.bedrock import caching_bedrock
 from tests.cache.service import SONNET, make_tool, prose

@@ -8,10 +8,10 @@ import pytest
 from strands import Agent
 
 from harness._settings import default_ledger
-from harness.analysis.advice import SetUp, code
-from harness.analysis.whatif import what_if
 from harness.cost.cache.change import Change
 from harness.ledger import Ledger, Query
+from harness.reports.savings.advice import SetUp, code
+from harness.reports.savings.whatif import what_if
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.cache.service import HAIKU, Service, cost, make_tool, prose, random_service, reasons
 from tests.command_line import harness, harness_json

@@ -9,10 +9,10 @@ from decimal import Decimal
 
 import pytest
 
-from harness.analysis import overview
-from harness.analysis.spend import DAY_NS, projection, spend
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, Charge, Run, Score, Usage
+from harness.reports import overview
+from harness.reports.spend.traffic import DAY_NS, projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, call, tool, turn
 from tests.observed import use

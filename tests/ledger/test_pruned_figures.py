@@ -3,9 +3,9 @@
 from dataclasses import replace
 from decimal import Decimal
 
-from harness.analysis import wording
-from harness.analysis.spend import projection, spend
 from harness.ledger import Query, runs
+from harness.reports.render import wording
+from harness.reports.spend.traffic import projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, turn
 

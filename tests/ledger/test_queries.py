@@ -10,12 +10,12 @@ from decimal import Decimal
 
 import pytest
 
-from harness.analysis.figures import Figures, tool_use
-from harness.analysis.overview import overview
-from harness.analysis.sources import cost_by_source, input_by_source
 from harness.errors import HarnessError
 from harness.ledger import Query, ScoreTest, calendar, schema, store, stretches
 from harness.records import CacheMiss, Score, Totals, Usage
+from harness.reports.figures import Figures, tool_use
+from harness.reports.overview import overview
+from harness.reports.sources import cost_by_source, input_by_source
 from tests.conftest import ROOT
 from tests.ledger.made import PROD, RATES, add, at, call, tool, turn
 

@@ -7,8 +7,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from harness.analysis.rewriting import with_calls
 from harness.ledger import Ledger
+from harness.reports.rewriting import with_calls
 from tests.collector import attributes, http_collector
 from tests.command_line import harness
 

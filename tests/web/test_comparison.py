@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from harness.analysis.figures import REPEAT, SCENARIO
+from harness.reports.figures import REPEAT, SCENARIO
 from harness.testing import Reply, Usage
 from tests.command_line import harness_json
 from tests.observed import agent_with

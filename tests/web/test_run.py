@@ -167,7 +167,7 @@ def test_replays_what_ifs_and_estimates_are_marked_on_every_page(visit):
 def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch, loaded_whole):
     monkeypatch.setattr("harness.web.asking.QUICK_TURNS", 10)
     monkeypatch.setattr("harness.web.pages.run.LOADED_WHOLE", loaded_whole)
-    monkeypatch.setattr("harness.analysis.overview.SAMPLE", 20)
+    monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
     run = runs.copies(runs.simple("one"), "long", 60)
     with runs.watching("late") as watcher:
         agent_with(use("echo"), Reply("Done", usage=Usage(190_000, 1)), hooks=[watcher])("Hello")
@@ -191,7 +191,7 @@ def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch
 def test_findings_from_a_sample_say_so_also_without_javascript(own_tab, monkeypatch):
     monkeypatch.setattr("harness.web.asking.QUICK_TURNS", 10)
     monkeypatch.setattr("harness.web.pages.run.LOADED_WHOLE", 10)
-    monkeypatch.setattr("harness.analysis.overview.SAMPLE", 20)
+    monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
     runs.copies(runs.simple("one"), "long", 30)
     page = own_tab(java_script_enabled=False)
     page.goto("/runs/long", wait_until="commit")

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.analysis.transcript import passages
-from harness.analysis.wording import model_name
 from harness.records import ToolCall
+from harness.reports.render.wording import model_name
+from harness.reports.show.transcript import passages
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from harness._settings import environment
-from harness.analysis import cache
-from harness.analysis.whatif import WhatIf, what_if
 from harness.ledger import Ledger, Query, places
+from harness.reports.savings import misses as cache
+from harness.reports.savings.whatif import WhatIf, what_if
 from harness.web import asking
 from harness.web.answering import page
 

@@ -7,13 +7,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from harness.analysis.alignment import is_scripted
-from harness.analysis.cache import explained
-from harness.analysis.compare import compare
-from harness.analysis.figures import Selection
-from harness.analysis.overview import LOADED_WHOLE
-from harness.analysis.run_sums import LongRun, long_run
 from harness.ledger import Ledger, Query, RunSummary
+from harness.reports.compare.alignment import is_scripted
+from harness.reports.compare.comparison import compare
+from harness.reports.compare.run_sums import LongRun, long_run
+from harness.reports.figures import Selection
+from harness.reports.overview import LOADED_WHOLE
+from harness.reports.savings.misses import explained
 from harness.web import asking
 from harness.web.answering import page
 from harness.web.asking import QUICK_TURNS

@@ -6,10 +6,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from harness.analysis.cache import explained
-from harness.analysis.filters import Filters
-from harness.analysis.overview import LOADED_WHOLE
 from harness.ledger import RunSummary
+from harness.reports.filters import Filters
+from harness.reports.overview import LOADED_WHOLE
+from harness.reports.savings.misses import explained
 from harness.web import asking
 from harness.web.answering import page
 from harness.web.links import Links

@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from harness.analysis.breakdown import Breakdown
-from harness.analysis.cache import explained, misses
-from harness.analysis.filters import Filters
-from harness.analysis.overview import LOADED_WHOLE, overview
-from harness.analysis.selecting import Group
-from harness.analysis.spend_series import series
 from harness.ledger import Ledger, Query, RunSummary, TurnRow, places
 from harness.ledger.listing import TurnSort
+from harness.reports.breakdown import Breakdown
+from harness.reports.filters import Filters
+from harness.reports.overview import LOADED_WHOLE, overview
+from harness.reports.savings.misses import explained, misses
+from harness.reports.selecting import Group
+from harness.reports.spend.series import series
 from harness.web import asking
 from harness.web.answering import page
 from harness.web.charts import Numbered

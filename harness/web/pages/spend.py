@@ -9,12 +9,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from harness.analysis.spend import Spend, projection, spend
-from harness.analysis.spend_change import SpendChange, previous_period, spend_change
-from harness.analysis.spend_series import Series, series, split
 from harness.ledger import Ledger, Query, places
 from harness.ledger.query import END_OF_TIME, TIME_KEYS, canonical
-from harness.report.spend import group_rows
+from harness.reports.spend.change import SpendChange, previous_period, spend_change
+from harness.reports.spend.series import Series, series, split
+from harness.reports.spend.tables import group_rows
+from harness.reports.spend.traffic import Spend, projection, spend
 from harness.web import asking
 from harness.web.answering import download, page
 from harness.web.time_chart import STACKED, TimeChart

@@ -4,9 +4,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from harness.analysis.cache import explained
-from harness.analysis.filters import Filters
 from harness.ledger import Query, places
+from harness.reports.filters import Filters
+from harness.reports.savings.misses import explained
 from harness.web import asking
 from harness.web.answering import page
 from harness.web.links import Links

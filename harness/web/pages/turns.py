@@ -5,10 +5,10 @@ from typing import get_args
 from starlette.requests import Request
 from starlette.responses import Response
 
-from harness.analysis.spend import unknown_keys
 from harness.ledger import Query, TurnRow
 from harness.ledger.listing import TurnSort
-from harness.report.turns import turn_rows
+from harness.reports.spend.traffic import unknown_keys
+from harness.reports.spend.turns import turn_rows
 from harness.web import asking
 from harness.web.answering import download, page
 from harness.web.links import Links

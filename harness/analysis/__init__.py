@@ -1,1 +1,0 @@
-"""Pure functions of records: what the commands and the page show."""

@@ -1,1 +1,0 @@
-"""Lays out the results of analysis for the terminal, Markdown and CSV."""

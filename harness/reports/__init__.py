@@ -1,0 +1,1 @@
+"""What the commands and the page show, grouped by the question that it answers."""

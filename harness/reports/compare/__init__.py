@@ -1,0 +1,1 @@
+"""How do these runs differ, why, and are they still right?"""

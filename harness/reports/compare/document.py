@@ -1,0 +1,135 @@
+"""A comparison as JSON. Money is a decimal string, and what is unknown is null."""
+
+from dataclasses import asdict
+
+from harness._text import decimal_text
+from harness.reports.compare.checks import Check, Standing
+from harness.reports.compare.comparison import Comparison
+from harness.reports.compare.difference import Difference, Side
+from harness.reports.compare.questions import Question
+from harness.reports.compare.rows import Row
+from harness.reports.documents import Document, finding, run_identity, spend
+from harness.reports.figures import Figures
+from harness.reports.render import wording
+from harness.reports.sources import PLACES
+
+
+def comparison_document(compared: Comparison) -> Document:
+    """`delta`, `causes` and `cache_misses` are the last run's. `differences` has each but the first."""
+    differences = [_difference(*pair) for pair in zip(compared.differences, compared.headlines, strict=False)]
+    cheapest = compared.cheapest_passing
+    last = differences[-1] if differences else {"delta": None, "causes": [], "cache_misses": []}
+    return {
+        "headline": compared.headline,
+        "notes": [*compared.notes, wording.ESTIMATE_NOTE],
+        "delta": last["delta"],
+        "causes": last["causes"],
+        "cache_misses": last["cache_misses"],
+        "runs": [_side(side) for side in compared.sides],
+        "differences": differences,
+        "turns": [_row(row) for row in compared.rows],
+        "checks": [_check(check) for check in compared.checks],
+        "answers": [_answers(question) for question in compared.answers],
+        "verdict": compared.verdict,
+        "cheapest_passing": cheapest and cheapest.name,
+    }
+
+
+def _figures(figures: Figures) -> Document:
+    return {
+        "turns": figures.turns,
+        **spend(figures.totals),
+        "cache_share": figures.cache_share,
+        "resent_tokens": figures.resent_tokens,
+        "resent_cost_usd": decimal_text(figures.resent_cost_usd) if figures.totals.complete else None,
+        "seconds": figures.seconds,
+        "cycles": figures.cycles,
+        "tool_calls": figures.tool_calls,
+        "stop_reasons": figures.stop_reasons,
+    }
+
+
+def _side(side: Side) -> Document:
+    return {
+        **run_identity(side.selection.run),
+        **_figures(side.figures),
+        "repeats": [spend(totals) for totals in side.repeats],
+        "findings": [finding(one) for one in side.findings],
+        "sampled_turns": len(side.selection.turns) if side.sampled else None,
+        "checks": _standing(side.standing),
+        "scores": {name: asdict(rate) for name, rate in side.sums.scores.items()},
+    }
+
+
+def _difference(difference: Difference, headline: str) -> Document:
+    return {
+        "run": difference.after.selection.run.id,
+        "headline": headline,
+        "delta": {
+            "cost_usd": decimal_text(difference.cost_usd),
+            "input_tokens": difference.input_tokens,
+            "output_tokens": difference.output_tokens,
+        },
+        "causes": _causes(difference),
+        "token_causes": difference.token_causes,
+        "complete": difference.complete,
+        "paired": difference.paired,
+        "p_value": difference.p_value,
+        "within_noise": difference.within_noise,
+        "missing_turns": difference.missing_turns,
+        "failed_turns": difference.after.figures.failed_turns,
+        "lost_checks": [_check_place(check) for check in difference.after.standing.lost],
+        "flaky_checks": [_check_place(check) for check in difference.after.standing.having("flaky")],
+        "cache_misses": [
+            one.document() | ({} if one.complete else {"cost_usd": None}) for one in difference.cache_misses
+        ],
+    }
+
+
+def _causes(difference: Difference) -> list[Document]:
+    """Between partly priced runs, the causes have tokens and no cost. A run with no cost at all has none."""
+    partly_priced = None not in (difference.before.totals.cost_usd, difference.after.totals.cost_usd)
+    if difference.cost_usd is None and partly_priced:
+        return [
+            {"name": name, "cost_usd": None, "tokens": tokens, "quantity": None}
+            for name, tokens in difference.token_causes.items()
+        ]
+    return [asdict(cause) | {"cost_usd": decimal_text(cause.cost_usd)} for cause in difference.causes]
+
+
+def _row(row: Row) -> Document:
+    change = last.change if (last := row.cells[-1]) else None
+    return {
+        "conversation": row.conversation,
+        "turn": row.position,
+        "runs": [cell and _figures(cell.figures) for cell in row.cells],
+        "delta": change and asdict(change) | {"cost_usd": decimal_text(change.cost_usd)},
+    }
+
+
+def _standing(standing: Standing) -> Document | None:
+    passed, totals = standing.conversations.passed, standing.totals
+    each = round(totals.known_cost / passed, PLACES) if passed and totals.complete else None
+    conversations = {
+        "conversations": asdict(standing.conversations),
+        "cost_per_passing_conversation_usd": decimal_text(each),
+    }
+    return asdict(standing.rate) | conversations if standing.checks else None
+
+
+def _check_place(check: Check) -> Document:
+    return {"conversation": check.question.conversation, "turn": check.question.position, "name": check.name}
+
+
+def _check(check: Check) -> Document:
+    runs = [one.outcome and asdict(one.rate) | {"outcome": one.outcome} for one in check.results]
+    return _check_place(check) | {"runs": runs}
+
+
+def _answers(question: Question) -> Document:
+    return {
+        "conversation": question.conversation,
+        "turn": question.position,
+        "question": question.text,
+        "runs": [one and {"answer": one.answer, "failed": one.failed} for one in question.answers],
+    }

@@ -1,0 +1,155 @@
+"""The JSON that the reporting commands print. Money is a decimal string, and what is unknown is null."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from harness._text import decimal_text
+from harness.ledger import RunSummary
+from harness.records import Cycle, ModelCall, Run, Step, ToolCall, Totals, Turn
+from harness.reports.figures import Selection, ToolUse, calls_of, tool_use, versions
+from harness.reports.render import wording
+from harness.reports.savings import misses as cache
+from harness.reports.savings.findings import Finding, findings
+from harness.reports.selecting import Group
+from harness.reports.sources import cost_by_source, input_by_source
+
+Document = dict[str, Any]
+
+
+def run_summary(summary: RunSummary) -> Document:
+    return {
+        **run_identity(summary.run),
+        "turns": summary.turns,
+        "pruned_turns": summary.pruned_turns,
+        **spend(summary.totals),
+        "models": list(summary.models),
+        "stop_reasons": summary.stop_reasons,
+        "replay": "replay" in summary.modes,
+        "priced_as": ", ".join(summary.priced_as) or None,
+    }
+
+
+def run(selection: Selection) -> Document:
+    turns = selection.turns
+    calls = list(calls_of(turns))
+    return {
+        **run_identity(selection.run),
+        "pruned_turns": selection.pruned_turns,
+        **spend(Totals.of(calls)),
+        "replay": any(call.replay for call in calls),
+        "priced_as": ", ".join(sorted({call.priced_as for call in calls if call.priced_as})) or None,
+        "notes": [*wording.notes(turns), wording.ESTIMATE_NOTE, *cache.notes(turns)],
+        "input_sources": input_by_source(calls),
+        "cost_by_source": {name: decimal_text(cost) for name, cost in cost_by_source(calls).items()},
+        "versions": versions(turns),
+        "tools": tools(tool_use(turns)),
+        "cache_misses": [one.document() for one in cache.misses(turns)],
+        "findings": _findings(turns),
+        "turns": [_turn(turn) for turn in turns],
+    }
+
+
+def tools(uses: Mapping[str, ToolUse]) -> list[Document]:
+    return [
+        {
+            "name": name,
+            "calls": use.calls,
+            "successes": use.statuses["success"],
+            "errors": use.statuses["error"],
+            "seconds": use.seconds,
+            "input_tokens": use.input_tokens,
+        }
+        for name, use in uses.items()
+    ]
+
+
+def finding(found: Finding) -> Document:
+    return asdict(found) | {"saving_usd": decimal_text(found.saving_usd)}
+
+
+def groups(found: Sequence[Group]) -> list[Document]:
+    return [{"name": group.name, "turns": group.turns, **spend(group.totals)} for group in found]
+
+
+def spend(totals: Totals) -> Document:
+    document: Document = {
+        "usage": totals.usage and asdict(totals.usage),
+        "cost_usd": decimal_text(totals.cost_usd),
+    }
+    if not totals.complete:
+        document["missing"] = {
+            "calls_without_usage": totals.calls_without_usage,
+            "calls_without_price": totals.calls_without_price,
+            **({"pruned_turns": totals.pruned_turns} if totals.pruned_turns else {}),
+        }
+    return document
+
+
+def time_text(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns / 1e9, UTC).isoformat()
+
+
+def run_identity(run: Run) -> Document:
+    return {"id": run.id, "label": run.label, "started": time_text(run.started_ns)}
+
+
+def _step(step: Step, *fields: str) -> Document:
+    own = {name: getattr(step, name) for name in fields}
+    return {**own, "span_id": step.span_id, "started": time_text(step.start_ns), "seconds": step.seconds}
+
+
+def _turn(turn: Turn) -> Document:
+    who = ("kind", "agent", "node", "model", "version", "mode", "conversation", "user", "attributes")
+    return {
+        **_step(turn, *who, "stop_reason", "error_type", "trace_id", "scores"),
+        "resumes": turn.resumes and {"trace_id": turn.resumes[0], "span_id": turn.resumes[1]},
+        **spend(turn.totals),
+        "cycles": [_cycle(cycle) for cycle in turn.cycles],
+        "nodes": [_turn(node) for node in turn.nodes],
+    }
+
+
+def _cycle(cycle: Cycle) -> Document:
+    return {
+        **_step(cycle, "number", "stop_reason"),
+        **spend(cycle.totals),
+        "model_calls": [_model_call(call) for call in cycle.model_calls],
+        "tool_calls": [_tool_call(call) for call in cycle.tool_calls],
+    }
+
+
+def _model_call(call: ModelCall) -> Document:
+    what = ("provider", "model", "stop_reason", "error_type", "attempt", "observed", "replay", "priced_as")
+    details = ("service_tier", "request_id", "client_retries", "first_chunk_seconds")
+    return {
+        **_step(call, *what, *details, "input_sources", "resent_sources"),
+        **{name: getattr(call, name) for name in ("served_model", "variants", "unpriced")},
+        "rates": call.rates and {name: decimal_text(rate) for name, rate in asdict(call.rates).items()},
+        "cache_miss": (miss := call.cache_miss) and asdict(miss) | {"cost_usd": decimal_text(miss.cost_usd)},
+        "charges": [asdict(charge) | {"cost_usd": decimal_text(charge.cost_usd)} for charge in call.charges],
+        **spend(call.totals),
+        **_content(call),
+    }
+
+
+def _tool_call(call: ToolCall) -> Document:
+    fields = _step(call, "name", "status", "error_type", "known", "repeated")
+    return {**fields, "turns": [_turn(turn) for turn in call.turns], **_content(call)}
+
+
+def _content(call: ModelCall | ToolCall) -> Document:
+    return {"content": {key: _parsed(text) for key, text in call.content.items()}} if call.content else {}
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:  # a backend may have cut an imported attribute
+        return text
+
+
+def _findings(turns: Sequence[Turn]) -> list[Document]:
+    return [finding(one) for one in findings(turns)]

@@ -1,0 +1,1 @@
+"""Draws values and tables for the terminal, Markdown and CSV."""

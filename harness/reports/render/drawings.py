@@ -1,0 +1,104 @@
+"""The terminal's pictures: a turn as a tree with a waterfall, and each cycle's input as a stacked bar."""
+
+from collections.abc import Sequence
+from itertools import chain
+from itertools import cycle as forever
+
+from rich.columns import Columns
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from harness.records import Turn
+from harness.reports.render import wording
+from harness.reports.render.table import text
+from harness.reports.show.steps import Line, cycles_in_order, step_tree
+from harness.reports.sources import input_by_source, stacking_order
+
+_BAR_STYLES = {"agent": "blue", "cycle": "bright_black", "model": "magenta", "tool": "cyan"}
+# Each source has its own glyph too, for a terminal without colour.
+_BASE_INKS = (("█", "bright_black"), ("▓", "blue"), ("▒", "green"), ("░", "magenta"))
+_TOOL_INKS = (("▞", "yellow"), ("▚", "cyan"), ("▄", "red"), ("▀", "bright_yellow"), ("▌", "bright_cyan"))
+
+
+def waterfall(numbered_turns: Sequence[tuple[int, Turn]], width: int) -> RenderableType:
+    bar_width = max(8, min(32, width - 84))
+    grid = Table(box=None, pad_edge=False, collapse_padding=True, header_style="dim")
+    grid.add_column("", no_wrap=True, max_width=max(20, width - bar_width - 46))
+    grid.add_column("", width=bar_width)
+    for heading in ("time", "input", "output", "cost"):
+        grid.add_column(heading, justify="right", no_wrap=True)
+    grid.add_column("ended", no_wrap=True)
+    for number, turn in numbered_turns:
+        for line in step_tree(turn):
+            name = _name(line) if line.depth else f"turn {number} · {_name(line)}"
+            grid.add_row(
+                Text(_branches(line), "dim") + text(name, "not dim"),
+                _bar(line, bar_width),
+                wording.duration(line.step.seconds),
+                *_spend(line),
+                _ending(line),
+                style="" if line.depth else "bold",
+            )
+    return grid
+
+
+def _branches(line: Line) -> str:
+    above = "".join("  " if last else "│ " for last in line.last_child[:-1])
+    return above + "".join("└ " if last else "├ " for last in line.last_child[-1:])
+
+
+def _name(line: Line) -> str:
+    if line.kind == "model":  # the marks come first, because a long model name is cut short
+        return " ".join([*line.marks, "chat", line.name])
+    return f"{line.name} ({', '.join(line.marks)})" if line.marks else line.name
+
+
+def _spend(line: Line) -> list[str]:
+    totals = line.step.totals
+    if not totals.calls or line.kind == "cycle":
+        return [""] * 3
+    tokens = (totals.usage.input_tokens, totals.usage.output_tokens) if totals.usage else (None, None)
+    return [*map(wording.count, tokens), wording.cost(totals)]
+
+
+def _ending(line: Line) -> Text:
+    unfinished = line.kind == "tool" and line.ending != "success"
+    return text(line.ending, "red" if line.failed else "yellow" if unfinished else "")
+
+
+def _bar(line: Line, width: int) -> Text:
+    start = min(width - 1, int(line.start * width))
+    end = max(start + 1, round(line.end * width))
+    return Text(f"{' ' * start}{'━' * (end - start)}{' ' * (width - end)}", _BAR_STYLES[line.kind])
+
+
+def source_bars(numbered_turns: Sequence[tuple[int, Turn]], width: int) -> RenderableType:
+    rows = [
+        (f"{number}.{cycle.number} {agent or ''}".rstrip(), sources)
+        for number, turn in numbered_turns
+        for agent, cycle in cycles_in_order(turn)
+        if (sources := input_by_source(cycle.model_calls))
+    ]
+    overall = input_by_source(call for _, turn in numbered_turns for call in turn.calls())
+    inks = dict(zip(stacking_order(overall), chain(_BASE_INKS, forever(_TOOL_INKS)), strict=False))
+    scale = max(10, min(70, width - 30)) / max((sources.total() for _, sources in rows), default=1)
+    grid = Table.grid(padding=(0, 1))
+    for justify in ("left", "right", "left"):
+        grid.add_column(justify=justify, no_wrap=True)
+    for label, sources in rows:
+        bar, tokens = Text(), 0
+        for source, (glyph, colour) in inks.items():
+            tokens += sources[source]
+            bar.append(glyph * (round(tokens * scale) - len(bar)), colour)
+        grid.add_row(text(label, "dim"), f"{sources.total():,}", bar)
+    legend = [
+        Text(glyph, colour) + text(f" {source} {overall[source]:,}", "default")
+        for source, (glyph, colour) in inks.items()
+        if overall[source]
+    ]
+    return Group(
+        Text("Input tokens by source, for each turn.cycle (estimates)", "bold"),
+        grid,
+        Columns(legend, padding=(0, 2)),
+    )

@@ -1,0 +1,1 @@
+"""What would make this traffic cheaper, and by how much?"""

@@ -1,0 +1,191 @@
+"""What the prompt cache did for some turns, and why it missed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from harness._text import decimal_text
+from harness.cost.cache.conversations import Conversations
+from harness.cost.cache.misses import Misses
+from harness.cost.cache.rules import ONE_HOUR
+from harness.ledger import Ledger, Query
+from harness.records import CacheMiss, ModelCall, Run, Turn
+from harness.reports.figures import calls_of
+from harness.reports.render import wording
+from harness.reports.rewriting import with_calls
+from harness.reports.savings.traffic import own_calls, requests_of
+
+REASONS = {
+    "system_changed": "The system prompt changed",
+    "tools_changed": "The tools changed",
+    "history_changed": "The history changed",
+    "model_changed": "The model changed",
+    "expired": "The entry had expired",
+    "below_minimum": "The prefix is too short to be cached",
+    "not_enabled": "Caching is not turned on",
+    "unexplained": "The requests show no reason",
+}
+SEEN_LIVE_NOTE = (
+    "These are the misses that each process saw by itself. Where a conversation moves between processes, "
+    "`harness show RUN` finds more, from the stored shapes."
+)
+_MOST_AROUND = 300  # bounds the other turns that are read to explain a selection
+
+
+@dataclass(frozen=True)
+class MissSum:
+    reason: str
+    calls: int
+    tokens: int
+    known_cost: Decimal
+    complete: bool = True  # False: the cost is a lower bound
+    detail: str = ""  # the commonest
+
+    @property
+    def title(self) -> str:
+        return REASONS.get(self.reason, self.reason)
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return self.known_cost if self.known_cost or self.complete else None
+
+    @property
+    def cost(self) -> str:
+        return wording.at_least(self.known_cost, complete=self.complete)
+
+    def document(self) -> dict[str, object]:
+        figures = {"calls": self.calls, "tokens": self.tokens, "cost_usd": decimal_text(self.cost_usd)}
+        return {"reason": self.reason, **figures, "complete": self.complete, "detail": self.detail}
+
+
+@dataclass(frozen=True)
+class CallCache:
+    """One call's input, whose first three figures add up to all of it."""
+
+    call: ModelCall
+    agent: str
+    read: int
+    written: int
+    uncached: int
+    miss: CacheMiss | None  # its tokens are among the written and the uncached
+
+    @property
+    def why(self) -> str:
+        """Where the prefix broke, as a sentence."""
+        if not self.miss:
+            return ""
+        title = REASONS.get(self.miss.reason, self.miss.reason)
+        return f"{title}: {self.miss.detail}." if self.miss.detail else f"{title}."
+
+
+def call_caches(turns: Iterable[Turn]) -> list[CallCache]:
+    return [
+        CallCache(
+            call,
+            turn.agent,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+            usage.uncached_tokens,
+            call.cache_miss,
+        )
+        for turn, call in own_calls(turns)
+        if (usage := call.usage) and usage.input_tokens
+    ]
+
+
+def misses(turns: Iterable[Turn]) -> list[MissSum]:
+    """By reason, the costliest first."""
+    by_reason: defaultdict[str, list[CacheMiss]] = defaultdict(list)
+    for call in calls_of(turns):
+        if call.cache_miss:
+            by_reason[call.cache_miss.reason].append(call.cache_miss)
+    return _ranked(
+        MissSum(
+            reason,
+            len(some),
+            sum(miss.tokens for miss in some),
+            sum((miss.cost_usd or Decimal(0) for miss in some), Decimal(0)),
+            all(miss.cost_usd is not None for miss in some),
+            Counter(miss.detail for miss in some).most_common(1)[0][0],
+        )
+        for reason, some in by_reason.items()
+    )
+
+
+def stored_misses(ledger: Ledger, query: Query) -> list[MissSum]:
+    """For a selection of any size: the misses that were seen as they happened, with no detail."""
+    return _ranked(
+        MissSum(reason, group.totals.calls, group.missed_tokens, group.missed_cost_usd, group.totals.complete)
+        for group in ledger.spend(replace(query, whole_turns=True), ["cache_miss"])
+        if (reason := group.key["cache_miss"])
+    )
+
+
+def _ranked(sums: Iterable[MissSum]) -> list[MissSum]:
+    return sorted(sums, key=lambda one: (-abs(one.known_cost), -abs(one.tokens), one.reason))
+
+
+def notes(turns: Iterable[Turn]) -> list[str]:
+    """What cannot be told of these turns' cache."""
+    calls = [call for call in calls_of(turns) if call.observed and call.usage and call.usage.input_tokens]
+    found = []
+    if shapeless := sum(not (call.shape or call.cache_miss) for call in calls):
+        found.append(
+            f"{shapeless:,} of {wording.plural(len(calls), 'call')} have no shape, so their cache misses "
+            "cannot be told. Imported turns, baselines and turns of a format-1 ledger have none."
+        )
+    if any(call.shape and not call.rates and "application-inference-profile" in call.model for call in calls):
+        found.append(
+            "An application inference profile hides its model, so whether it could have cached cannot be "
+            "told. Give it an alias in the prices file of the process that runs it."
+        )
+    return found
+
+
+def explained(ledger: Ledger, selected: Sequence[tuple[Run, Turn]]) -> list[Turn]:
+    """The turns, with the misses that no one process could see: those of a prefix that another one sent."""
+    turns = [turn for _, turn in selected]
+    if not any(call.shape for call in calls_of(turns)):
+        return turns
+    pairs = [*_around(ledger, turns), *selected]
+    labels = {id(call): run.label for run, turn in pairs for call in turn.calls()}
+    conversations, explainer = Conversations(), Misses()
+    better: dict[int, CacheMiss] = {}
+    for request in requests_of(turn for _, turn in pairs):
+        call, earlier = request.call, conversations.follow(request)
+        miss = explainer.explain(request, earlier, labels[id(call)])
+        is_sure = not (request.history.unknown or (earlier and earlier.request.history.unknown))
+        if miss and is_sure and _knows_more(miss, call.cache_miss, earlier is not None):
+            better[id(call)] = miss
+
+    def improved(call: ModelCall) -> ModelCall:
+        return replace(call, cache_miss=better[id(call)]) if id(call) in better else call
+
+    return [
+        with_calls(turn, improved) if any(id(call) in better for call in turn.calls()) else turn
+        for turn in turns
+    ]
+
+
+def _knows_more(stored: CacheMiss, live: CacheMiss | None, goes_on: bool) -> bool:
+    """The process may have seen turns that are not at hand, so the account with the longer prefix stands."""
+    if live is None or stored.tokens > 1.02 * live.tokens:
+        return True
+    return goes_on and stored.reason != live.reason and stored.tokens >= live.tokens
+
+
+def _around(ledger: Ledger, turns: Sequence[Turn]) -> list[tuple[Run, Turn]]:
+    """The latest other turns that these may follow: those of their conversations, and of the hour before."""
+    own = {turn.span_id for turn in turns}
+    start_ns, end_ns = min(turn.start_ns for turn in turns), max(turn.start_ns for turn in turns)
+    sessions = list({turn.session: None for turn in turns if turn.session})[:_MOST_AROUND]
+    hour_before = Query(since_ns=max(0, start_ns - ONE_HOUR * 10**9), until_ns=start_ns)
+    rows = ledger.list_turns(hour_before, limit=_MOST_AROUND)
+    meanwhile = Query(since_ns=start_ns, until_ns=end_ns)
+    if ledger.count_turns(meanwhile) <= min(4 * len(own), len(own) + 10 * _MOST_AROUND) + _MOST_AROUND:
+        rows += ledger.list_turns(meanwhile, limit=4 * len(own) + _MOST_AROUND)
+    if sessions:
+        in_sessions = Query(until_ns=end_ns).having("conversation", *sessions)
+        rows += ledger.list_turns(in_sessions, limit=len(own) + 10 * _MOST_AROUND)
+    return list(ledger.read(sorted({row.seq for row in rows if row.span_id not in own})))

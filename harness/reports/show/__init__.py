@@ -1,0 +1,1 @@
+"""What did these turns do, and where did their money go?"""

@@ -1,0 +1,133 @@
+"""Where a call's tokens and money went: its input sources, its output, its reasoning and its charges."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from harness.ledger.shares import paid_rates, sources_of
+from harness.records import BASE_SOURCES, MILLION, ModelCall, Totals
+from harness.reports.ranking import in_dollars
+from harness.reports.render import wording
+
+OUTPUTS = ("output", "reasoning")  # "output" leaves the reasoning out
+PLACES = 12  # of a dollar, in any amount that is a share of another
+
+# Each source or cause as a heading, and inside a sentence.
+_LABELS = {
+    "system": ("System prompt", "the system prompt"),
+    "tool_specs": ("Tool specifications", "the tool specifications"),
+    "user": ("User messages", "the user's messages"),
+    "assistant": ("Earlier replies", "earlier replies sent again"),
+    "unobserved": ("Unobserved calls", "calls that no hook saw, such as summaries"),
+    "unattributed": ("Unattributed input", "input tokens"),
+    "output": ("Output", "the model's output"),
+    "reasoning": ("Reasoning", "the model's reasoning"),
+    "caching": ("Caching", "caching"),
+    "price": ("Model price", "the price of the model"),
+    "volume": ("Number of turns", "the number of turns"),
+}
+
+
+def title(source: str) -> str:
+    """A source, a charge or a cause as a heading."""
+    return _labels(source)[0]
+
+
+def phrase(source: str) -> str:
+    """A source, a charge or a cause inside a sentence."""
+    return _labels(source)[1]
+
+
+def _labels(source: str) -> tuple[str, str]:
+    if source.startswith("tool:"):
+        results = f"{source.removeprefix('tool:')} results"
+        return results, results
+    words = source.replace("_", " ")
+    return _LABELS.get(source, (words.capitalize(), words))
+
+
+def stacking_order(tokens: Counter[str]) -> list[str]:
+    """The order of input sources in a bar: those that every agent has, then the others by size."""
+    return [*BASE_SOURCES, *(source for source, _ in tokens.most_common() if source not in BASE_SOURCES)]
+
+
+def input_by_source(calls: Iterable[ModelCall]) -> Counter[str]:
+    tokens: Counter[str] = Counter()
+    for call in calls:
+        tokens.update(sources_of(call))
+    return tokens
+
+
+def tokens_by_source(calls: Iterable[ModelCall]) -> Counter[str]:
+    """The input by source, then the output and the reasoning."""
+    calls = list(calls)
+    usage = Totals.of(calls).known_usage
+    outputs = Counter(output=usage.output_tokens - usage.reasoning_tokens, reasoning=usage.reasoning_tokens)
+    return input_by_source(calls) + outputs
+
+
+def input_cost(call: ModelCall, tokens: int | float) -> Decimal:
+    """The cost of some of a call's input, at the average rate that the call paid, cache included."""
+    if not ((rates := paid_rates(call)) and call.usage and call.usage.input_tokens):
+        return Decimal(0)
+    return round(rates.input_cost(call.usage) * Decimal(tokens) / call.usage.input_tokens, PLACES)
+
+
+def cost_by_source(calls: Iterable[ModelCall]) -> dict[str, Decimal]:
+    """The known cost by input source, output, reasoning and charge. The parts add up to it exactly."""
+    costs: defaultdict[str, Decimal] = defaultdict(Decimal)
+    for call in calls:
+        if call.usage is None or call.cost_usd is None:
+            continue
+        sources, usage = sources_of(call), call.usage
+        parts = [(source, input_cost(call, tokens)) for source, tokens in sources.items()]
+        parts += [(charge.name, charge.cost_usd or Decimal(0)) for charge in call.charges]
+        if call.rates:
+            reasoning = call.rates.output * usage.reasoning_tokens / MILLION
+            parts.append(("output", call.rates.output * usage.output_tokens / MILLION - reasoning))
+            parts += [("reasoning", reasoning)] if usage.reasoning_tokens else []
+        if rest := call.cost_usd - sum(cost for _, cost in parts):  # what rounding left over
+            parts.append((max(sources, key=sources.__getitem__, default="unattributed"), rest))
+        for name, cost in parts:
+            costs[name] += cost
+    return dict(costs)
+
+
+@dataclass(frozen=True)
+class Share:
+    source: str
+    tokens: int | None  # None for a charge
+    known_cost: Decimal
+    complete: bool  # False: the source also has a part whose cost is unknown
+    share: float | None  # of the cost if all of that is known, else of the tokens
+
+    @property
+    def cost(self) -> str:
+        return wording.at_least(self.known_cost, complete=self.complete)
+
+
+def shares(calls: Iterable[ModelCall]) -> list[Share]:
+    """Every source and charge, the largest share first."""
+    calls = list(calls)
+    totals, tokens, costs = Totals.of(calls), tokens_by_source(calls), cost_by_source(calls)
+    unpriced = [call for call in calls if call.cost_usd is None]
+    charges = dict.fromkeys(charge.name for call in calls for charge in call.charges)
+    unsure = {*tokens_by_source(unpriced), *(charge.name for call in unpriced for charge in call.charges)}
+
+    def share(source: str) -> float | None:
+        if in_dollars(totals):
+            return float(costs.get(source, 0) / totals.known_cost)
+        return tokens[source] / tokens.total() if source in tokens else None
+
+    found = [
+        Share(
+            source,
+            tokens.get(source),
+            costs.get(source, Decimal(0)),
+            source not in unsure and not totals.calls_without_usage,
+            share(source),
+        )
+        for source in {**tokens, **charges, **{name: cost for name, cost in costs.items() if cost}}
+    ]
+    return sorted(found, key=lambda one: -(one.share or 0))

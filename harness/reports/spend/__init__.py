@@ -1,0 +1,1 @@
+"""What did this traffic cost, and why did that change?"""

@@ -1,0 +1,104 @@
+"""The parts of a cost, and of a change in cost, add up to it."""
+
+from decimal import Decimal
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.records import Charge, Totals, Usage
+from harness.reports import documents
+from harness.reports.causes import Bill, causes, traffic_causes
+from harness.reports.compare.comparison import compare
+from harness.reports.render.blocks import blocks_as_markdown
+from harness.reports.show import billing
+from harness.reports.show import tables as runs
+from harness.reports.show.steps import step_tree
+from harness.reports.sources import cost_by_source
+from harness.web.files import run_file
+from tests.reports.made import call, priced_calls, run, turn, unknown_calls
+
+SEARCHES = (Charge("web_searches", 3, Decimal("0.03")),)
+RICH = call(Usage(1000, 500, 100, 300, 200, 400), charges=SEARCHES, served_model="m-2", variants=("fast",))
+quick = settings(derandomize=True, deadline=None, max_examples=60)
+
+
+@quick
+@given(st.lists(priced_calls() | unknown_calls(), max_size=4))
+def test_sources_and_items_add_up_to_the_known_cost(calls):
+    known = Totals.of(calls).known_cost
+
+    assert sum(cost_by_source(calls).values()) == known
+    assert sum(item.cost_usd or 0 for item in billing.items(calls)) == known
+
+
+@quick
+@given(st.lists(priced_calls(), max_size=4), st.lists(priced_calls(), max_size=4))
+def test_causes_add_up_for_any_runs_and_a_run_does_not_differ_from_itself(before, after):
+    old, new = Bill.of(before), Bill.of(after)
+    change = Totals.of(after).known_cost - Totals.of(before).known_cost
+
+    assert sum(cause.cost_usd for cause in causes(old, new, change)) == change
+    assert sum(cause.cost_usd for cause in traffic_causes(old, new, len(before), len(after))) == change
+    assert not any(cause.cost_usd for cause in causes(old, old, Decimal(0)))
+
+
+def test_reasoning_and_charges_are_causes_of_their_own():
+    plain, thinking = call(Usage(100, 100)), call(Usage(100, 500, reasoning_tokens=400), charges=SEARCHES)
+    comparison = compare([run("A", [plain]), run("B", [thinking])])
+
+    assert {cause.name: cause.cost_usd for cause in comparison.differences[0].causes if cause.cost_usd} == {
+        "web_searches": Decimal("0.03"),
+        "reasoning": Decimal("0.004"),
+    }
+    assert comparison.headline.endswith("mostly from web searches.")
+
+
+def test_a_bill_from_plain_sums_equals_one_from_calls():
+    assert Bill.of([RICH]) == Bill(
+        cost_usd=Decimal("0.03727"),
+        input_sources={"unattributed": 1000},
+        output_tokens=500,
+        reasoning_tokens=400,
+        input_list_cost=Decimal("0.002"),
+        output_cost=Decimal("0.005"),
+        charges=list(SEARCHES),
+    )
+
+
+def test_a_calls_listed_rates_give_its_cost():
+    assert step_tree(turn(RICH))[-1].facts == {
+        "Model": "p:m",
+        "Served by": "m-2 (fast)",
+        "Uncached input": "600 at $2 per million, cost $0.001200",
+        "Cache reads": "100 at $0.2 per million, cost $0.000020",
+        "Cache writes": "100 at $2.5 per million, cost $0.000250",
+        "One-hour cache writes": "200 at $4 per million, cost $0.000800",
+        "Output": "100 at $10 per million, cost $0.001000",
+        "Reasoning": "400 at $10 per million, cost $0.004000",
+        "Web searches": "3, cost $0.030000",
+        "Span id": "1",
+    }
+
+
+def test_every_format_of_show_has_the_whole_bill():
+    shown = run("A", [RICH], version="abc123")
+    markdown = blocks_as_markdown(
+        [*runs.run_heading(shown), *runs.run_details(shown.turns, limit=None, width=None)]
+    )
+    (document,) = documents.run(shown)["turns"]
+    (described,) = document["cycles"][0]["model_calls"]
+    (row,) = runs.turn_rows(shown)
+
+    for output in (markdown, run_file(shown, limit=None, by=None, notes=[])):
+        assert all(part in output for part in ("m-2 (fast)", "Reasoning", "Web searches", "abc123"))
+    assert (document["version"], described["served_model"], described["variants"]) == (
+        "abc123",
+        "m-2",
+        ("fast",),
+    )
+    assert described["charges"] == [{"name": "web_searches", "quantity": 3, "cost_usd": "0.03"}]
+    assert (row["reasoning_tokens"], row["charges_usd"], row["served_models"]) == (
+        400,
+        Decimal("0.03"),
+        "m-2",
+    )
