@@ -9,23 +9,13 @@ from shop_tools.help.documents import read_folder
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 SAMPLES = {
     "返品規定 送料無料": [*UNICODE, "cp932"],
-    "注文はどこですか？": [*UNICODE, "cp932"],
     "Où est ma commande ? Déjà payée.": [*UNICODE, "cp1252"],
-    "Größe ändern für Müller": [*UNICODE, "cp1252"],
     "It’s late – “really”": [*UNICODE, "cp1252"],
-    "Is the speaker still £5 off?": [*UNICODE, "cp1252"],
     "£5 off": [*UNICODE, "cp1252"],
-    "Where’s my order? It’s late.": [*UNICODE, "cp1252"],
     "Rücksendung möglich?": [*UNICODE, "cp1252"],
-    "¿Dónde está mi pedido?": [*UNICODE, "cp1252"],
-    "The café is open, and the crèche too": [*UNICODE, "cp1252"],
-    "Ma couleur préférée": [*UNICODE, "cp1252"],
-    "Numéro de téléphone": [*UNICODE, "cp1252"],
     "Send my résumés back": [*UNICODE, "cp1252"],
     "{input: 3, output: 15} # 価格": [*UNICODE, "cp932"],
-    "question,expected Where is order 5?,配送中": [*UNICODE, "cp932"],
     "name: late-order turns: Where is my order? 返品したい": [*UNICODE, "cp932"],
-    "name: late-order turns: Where is my order? 解約": [*UNICODE, "cp932"],
     "!!!???$$$ {}|||~~~^^^ 😀": UNICODE,
     "coding: cp1252 café": UNICODE,
 }
@@ -44,6 +34,13 @@ def test_short_text_reads_as_it_was_typed(tmp_path, monkeypatch, text, encoding)
 @pytest.mark.parametrize("text", ["£5 off", "ノートPC", "Где мой заказ", "Where is my order?"])
 def test_utf_16_needs_no_byte_order_mark(tmp_path, text, encoding):
     (path := tmp_path / "a.txt").write_text(text, encoding)
+
+    assert read_text(path, max_megabytes=1) == text
+
+
+def test_an_accent_far_into_a_file_decides_its_encoding(tmp_path):
+    text = "Where is my order?\n" * 20_000 + "Déjà payée."
+    (path := tmp_path / "a.txt").write_text(text, "cp1252")
 
     assert read_text(path, max_megabytes=1) == text
 

@@ -7,10 +7,11 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+
+import chardet
 
 from shop_tools.help.cache import cached
 
@@ -21,10 +22,9 @@ MAX_PASSAGES = 20_000
 PASSAGE_CHARACTERS = 800  # About what the embedding model reads.
 
 _SUFFIXES = (".md", ".markdown", ".pdf")
-_ENCODINGS = ["utf_16", "utf_32", "cp932", "cp1252"]
-_JAPANESE = re.compile("[ぁ-ヿ]|[一-鿿]{2}")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "cp1252"]
 _NOT_TEXT = "is not text in a known encoding. Save it as UTF-8."
-_SPLITTER_VERSION = b"4"  # Part of the cache key: raise it when the splitting changes.
+_SPLITTER_VERSION = b"5"  # Part of the cache key: raise it when the splitting changes.
 _CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
 
@@ -134,22 +134,16 @@ def _markdown_sections(data: bytes) -> Iterator[_Section]:
 
 
 def _decode(data: bytes) -> str:
-    # Valid UTF-8 is never left to a guess, which takes "£5 off" for Shift-JIS.
-    with suppress(UnicodeDecodeError):
-        return data.decode("utf-8-sig")
-    from charset_normalizer import from_bytes
-
-    readings = {text.encoding: str(text) for text in from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)}
-    if _is_japanese(japanese := readings.pop("cp932", "")):
-        return japanese
-    if readings:
-        return next(iter(readings.values()))
-    raise ValueError(_NOT_TEXT)
-
-
-def _is_japanese(text: str) -> bool:
-    """Western text can pass for Shift-JIS, as each é and the letter after it make one of the rare kanji."""
-    return any(min(found.encode("cp932")[::2]) < 0xE0 for found in _JAPANESE.findall(text))
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,  # the first accent may come late
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    if not found["encoding"]:
+        raise ValueError(_NOT_TEXT)
+    return data.decode(found["encoding"], "replace")
 
 
 def _pieces(text: str) -> Iterator[str]:
