@@ -1,12 +1,13 @@
 """Reads the files that users type or save, whichever encoding their editor used."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import HarnessError
 
 MEGABYTE = 2**20
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932", "cp1252"]
 
 
 def read_bytes(path: Path, *, max_megabytes: int) -> bytes:
@@ -28,13 +29,9 @@ def decode(data: bytes, name: str) -> str:
     """Text in UTF-8, UTF-16, UTF-32, Shift-JIS or Windows-1252, with plain newlines."""
     import chardet  # here, to keep it out of an application's start
 
-    found = chardet.detect(
-        data,
-        max_bytes=len(data) + 1,  # the first accent may come late
-        include_encodings=_ENCODINGS,
-        compat_names=False,
-        no_match_encoding=None,
-    )
-    if not found["encoding"] or "\0" in (text := data.decode(found["encoding"], "replace")):
-        raise HarnessError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # All of the bytes count, since the first accent may come late.
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(found["encoding"] or "utf-8")):
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise HarnessError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")

@@ -45,6 +45,13 @@ def test_an_accent_far_into_a_file_decides_its_encoding(tmp_path):
     assert read_text(path, max_megabytes=1) == text
 
 
+@pytest.mark.parametrize("text", ["", "{}\n{}\n", "Is it \x1b[31mrouge\x1b[0m, s’il vous plaît?"])
+def test_text_that_looks_like_no_language_is_still_text(tmp_path, text):
+    (path := tmp_path / "a.txt").write_text(text, "utf-8")
+
+    assert read_text(path, max_megabytes=1) == text
+
+
 def test_an_alias_gives_the_latest_value_of_its_anchor():
     values = parse_yaml("[&a one, *a, &a two, *a]", "file").items()
 

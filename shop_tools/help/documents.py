@@ -22,7 +22,7 @@ MAX_PASSAGES = 20_000
 PASSAGE_CHARACTERS = 800  # About what the embedding model reads.
 
 _SUFFIXES = (".md", ".markdown", ".pdf")
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "cp1252"]
 _NOT_TEXT = "is not text in a known encoding. Save it as UTF-8."
 _SPLITTER_VERSION = b"5"  # Part of the cache key: raise it when the splitting changes.
 _CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -134,16 +134,11 @@ def _markdown_sections(data: bytes) -> Iterator[_Section]:
 
 
 def _decode(data: bytes) -> str:
-    found = chardet.detect(
-        data,
-        max_bytes=len(data) + 1,  # the first accent may come late
-        include_encodings=_ENCODINGS,
-        compat_names=False,
-        no_match_encoding=None,
-    )
-    if not found["encoding"]:
-        raise ValueError(_NOT_TEXT)
-    return data.decode(found["encoding"], "replace")
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise ValueError(_NOT_TEXT) from None
 
 
 def _pieces(text: str) -> Iterator[str]:
