@@ -98,7 +98,7 @@ services:
       retries: 24
 
   grafana:
-    image: grafana/grafana:13.2.0
+    image: grafana/grafana:13.2.2
     restart: unless-stopped
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"

@@ -33,7 +33,10 @@ def build() -> Dashboard:
     }
     labels = [  # the demo's two
         choice("baseline", "The label to compare against.", of_label="label").current(selected("brief")),
-        choice("candidate", "The label to compare.", of_label="label").current(selected("full")),
+        # Grafana clears a choice that has no options yet, and then takes the first: never the baseline.
+        choice("candidate", "The label to compare.", of_label="label", where='label!="$baseline"').current(
+            selected("full")
+        ),
     ]
     return board("cost", "Cost", "What a turn costs, and where the tokens go.", rows, labels)
 

@@ -83,7 +83,7 @@ def columns(title: str, description: str, unit: str, queries: Queries) -> timese
     return (
         _graph(title, description, unit, queries, "sum")
         .draw_style(options.GraphDrawStyle.BARS)
-        .bar_alignment(options.BarAlignment.BEFORE)
+        .bar_alignment(options.BarAlignment.AFTER)
         .fill_opacity(80)
     )
 
@@ -157,14 +157,15 @@ def traces(title: str, description: str, tags: str = "") -> table.Panel:
     )
 
 
-def choice(name: str, description: str, *, of_label: str = "") -> dashboard.QueryVariable:
+def choice(name: str, description: str, *, of_label: str = "", where: str = "") -> dashboard.QueryVariable:
     """A variable for one of a metric label's values."""
+    series = f"harness:increase{{{where}}}" if where else "harness:increase"
     return (
         dashboard.QueryVariable(name)
         .label(name.capitalize())
         .description(description)
         .datasource(PROMETHEUS)
-        .query(f"label_values(harness:increase, {of_label or name})")
+        .query(f"label_values({series}, {of_label or name})")
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(models.VariableSort.ALPHABETICAL_ASC)
     )

@@ -14,7 +14,7 @@ _AGENT_AND_MODEL = 'agent=~"$agent", model=~"$model|"'
 class Over:
     """Queries over one window of time, for the series that the dashboard's variables choose."""
 
-    window: str
+    window: str  # a range, and any offset
     label: str = 'label=~"$label"'
     mode: str = 'mode=~"$mode"'
 
@@ -59,12 +59,13 @@ class Over:
     def _sum(self, metric: str, by: str, *matchers: str) -> str:
         selector = ", ".join(filter(None, (f'metric="harness_{metric}"', *matchers)))
         return (
-            f"sum{f' by ({by}) ' if by else ''}(sum_over_time(harness:increase{{{selector}}}[{self.window}]))"
+            f"sum{f' by ({by}) ' if by else ''}(sum_over_time(harness:increase{{{selector}}}{self.window}))"
         )
 
 
-RANGE = Over("$__range")
-STEP = Over("$__interval")
+RANGE = Over("[$__range]")
+# Grafana rounds a graph's end down to a step. Each point covers the step after it, so the last hours show.
+STEP = Over("[$__interval] offset -$__interval")
 TIME_COVERED = "clamp_max(sum_over_time(harness:covered_seconds[$__range]) / $__range_s, 1) or vector(0)"
 
 

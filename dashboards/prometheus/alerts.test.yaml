@@ -53,11 +53,11 @@ tests:
         exp_alerts:
           - { exp_labels: { agent: shop, severity: critical }, exp_annotations: *spend }
 
-  - name: turns that cost three times as much are a jump; three times as many turns are not
+  - name: turns that cost 1.9 times as much are a jump; three times as many turns are not
     interval: 1m
     input_series:
       - { series: 'harness_turn_cost_usd_count{agent="shop", mode="live"}', values: 0+1x120 }
-      - { series: 'harness_turn_cost_usd_sum{agent="shop", mode="live"}', values: 0+1x60 63+3x59 }
+      - { series: 'harness_turn_cost_usd_sum{agent="shop", mode="live"}', values: 0+1x60 61.9+1.9x59 }
       - { series: 'harness_turn_cost_usd_count{agent="busy", mode="live"}', values: 0+1x60 63+3x59 }
       - { series: 'harness_turn_cost_usd_sum{agent="busy", mode="live"}', values: 0+1x60 63+3x59 }
       - { series: 'harness_turn_cost_usd_count{agent="trial", mode="what_if"}', values: 0+1x120 }
@@ -69,8 +69,49 @@ tests:
         exp_alerts:
           - exp_labels: { agent: shop, severity: warning }
             exp_annotations:
-              summary: A turn of shop costs 3.0 times what it did in the day before.
-              description: Run `harness compare` on an earlier run and a recent one to see the cause.
+              summary: A turn of shop costs 1.9 times what it did in the day before.
+              description: Run `harness spend --since 1h --against previous --per-turn` to see the cause.
+
+  - name: a cache that was read until an hour ago is lost; not one that is still read, or never was
+    interval: 1m
+    input_series:
+      - { series: 'harness_tokens_total{agent="shop", model="m", mode="live", type="cache_read"}', values: 0+8000x60 480000x59 }
+      - { series: 'harness_tokens_total{agent="shop", model="m", mode="live", type="uncached_input"}', values: 0+2000x60 130000+10000x59 }
+      - { series: 'harness_tokens_total{agent="steady", model="m", mode="live", type="cache_read"}', values: 0+8000x120 }
+      - { series: 'harness_tokens_total{agent="steady", model="m", mode="live", type="uncached_input"}', values: 0+2000x120 }
+      - { series: 'harness_tokens_total{agent="plain", model="m", mode="live", type="cache_read"}', values: 0x120 }
+      - { series: 'harness_tokens_total{agent="plain", model="m", mode="live", type="uncached_input"}', values: 0+10000x120 }
+    alert_rule_test:
+      - { alertname: HarnessCacheLost, eval_time: 1h, exp_alerts: [] }
+      - alertname: HarnessCacheLost
+        eval_time: 1h35m
+        exp_alerts:
+          - exp_labels: { agent: shop, severity: warning }
+            exp_annotations:
+              summary: shop now reads only 0% of its input from the cache.
+              description: Run `harness whatif --since 1h` to see why, and what would bring the saving back.
+
+  - name: a budget warns at 80%, and is critical at 100%, also on a series' first sample
+    interval: 1m
+    input_series:
+      - { series: 'harness_budget_reached_total{budget="day by tenant", percent="80"}', values: 0x9 1x50 }
+      - { series: 'harness_budget_reached_total{budget="day by tenant", percent="100"}', values: _x39 1x20 }
+    alert_rule_test:
+      - { alertname: HarnessBudgetReached, eval_time: 5m, exp_alerts: [] }
+      - alertname: HarnessBudgetReached
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { budget: day by tenant, percent: "80", severity: warning }
+            exp_annotations:
+              summary: Spend reached 80% of the budget day by tenant.
+              description: The agent's log has a budget_reached event that names the user or tenant.
+      - alertname: HarnessBudgetReached
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { budget: day by tenant, percent: "100", severity: critical }
+            exp_annotations:
+              summary: Spend reached 100% of the budget day by tenant.
+              description: The agent's log has a budget_reached event that names the user or tenant.
 
   - name: a cache that is only written; not one that is also read, nor a few writes, nor a what-if
     interval: 1m

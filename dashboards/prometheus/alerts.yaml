@@ -19,13 +19,38 @@ groups:
           ) / (
               (sum by (agent) (sum_over_time(harness:turn_cost_usd_sum:increase1m{mode="live"}[1d] offset 30m)) > 0)
             / (sum by (agent) (sum_over_time(harness:turn_cost_usd_count:increase1m{mode="live"}[1d] offset 30m)) >= 10)
-          ) > 2
+          ) > 1.5
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: 'A turn of {{ $labels.agent }} costs {{ printf "%.1f" $value }} times what it did in the day before.'
-          description: Run `harness compare` on an earlier run and a recent one to see the cause.
+          description: Run `harness spend --since 1h --against previous --per-turn` to see the cause.
+
+      - alert: HarnessCacheLost
+        expr: |
+          (
+              sum by (agent) (sum_over_time(harness:tokens:increase1m{mode="live", type="cache_read"}[30m]))
+            / (sum by (agent) (sum_over_time(harness:tokens:increase1m{mode="live", type!="output"}[30m])) > 100000)
+          ) < 0.25 * (
+              sum by (agent) (sum_over_time(harness:tokens:increase1m{mode="live", type="cache_read"}[1d] offset 30m))
+            / sum by (agent) (sum_over_time(harness:tokens:increase1m{mode="live", type!="output"}[1d] offset 30m))
+            > 0.2
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.agent }} now reads only {{ $value | humanizePercentage }} of its input from the cache.'
+          description: Run `harness whatif --since 1h` to see why, and what would bring the saving back.
+
+      - alert: HarnessBudgetReached
+        expr: sum by (budget, percent) (sum_over_time(harness:budget_reached:increase1m[15m])) > 0
+        labels:
+          severity: '{{ if eq $labels.percent "100" }}critical{{ else }}warning{{ end }}'
+        annotations:
+          summary: 'Spend reached {{ $labels.percent }}% of the budget {{ $labels.budget }}.'
+          description: The agent's log has a budget_reached event that names the user or tenant.
 
       - alert: HarnessCacheWritesNeverRead
         expr: |

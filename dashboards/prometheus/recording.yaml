@@ -74,6 +74,8 @@ groups:
         expr: sum by (agent, mode, tool, status) (sum_over_time(harness:increase{metric="harness_tool_calls_total"}[1m] offset 10s))
       - record: harness:tokens:increase1m
         expr: sum by (agent, mode, model, type) (sum_over_time(harness:increase{metric="harness_tokens_total"}[1m] offset 10s))
+      - record: harness:budget_reached:increase1m
+        expr: sum by (budget, percent) (sum_over_time(harness:increase{metric="harness_budget_reached_total"}[1m] offset 10s))
       - record: harness:dropped:increase1m
         expr: sum by (part) (sum_over_time(harness:increase{metric="harness_dropped_total"}[1m] offset 10s))
       - record: harness:internal_errors:increase1m

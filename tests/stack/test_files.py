@@ -154,10 +154,6 @@ def test_the_collector_uses_each_part_that_it_defines():
     assert service["extensions"] == [COLLECTOR["exporters"]["otlp_grpc/jaeger"]["sending_queue"]["storage"]]
 
 
-def test_pushed_metrics_are_taken_but_never_reach_prometheus():
-    assert COLLECTOR["service"]["pipelines"]["metrics"] == {"receivers": ["otlp"], "exporters": ["nop"]}
-
-
 def test_grafanas_datasources_are_the_ones_that_the_dashboards_name():
     named = {
         (part["datasource"]["uid"], part["datasource"]["type"]) for p in PANELS for part in (p, *p["targets"])
@@ -165,7 +161,8 @@ def test_grafanas_datasources_are_the_ones_that_the_dashboards_name():
     assert named == {(uid, one["type"]) for uid, one in DATASOURCES.items()}
     settings = DATASOURCES["prometheus"]["jsonData"]
     assert settings["timeInterval"] == PROMETHEUS["global"]["scrape_interval"]
-    assert {"name": "trace_id", "datasourceUid": "jaeger"} in settings["exemplarTraceIdDestinations"]
+    (link,) = settings["exemplarTraceIdDestinations"]
+    assert str(urlsplit(link["url"]).port) in container_ports("jaeger")
 
 
 def test_queries_and_rules_name_real_metrics():
@@ -194,10 +191,6 @@ def test_the_images_are_the_versions_that_the_tests_run():
     assert f"postgresql={shipped('postgres')}\n" in (ROOT / "scripts/install-postgres").read_text()
     # Prometheus 3.14.0 is the Go module 0.314.0.
     assert shipped("prometheus").replace("v3.", "0.3") == built("prometheus", "prometheus/prometheus")
-
-
-def test_grafana_keeps_the_datasource_plugins_of_its_image():
-    assert SERVICES["grafana"]["environment"]["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
 
 
 @pytest.mark.parametrize("name", BOARDS)

@@ -18,21 +18,19 @@ from tests.stack.servers import (
     get,
 )
 
-STEP = 30
 MISSES = {"Cost of cache misses", "Tokens missed", "Calls that missed"}
 scraped_only = pytest.mark.parametrize("stack", ["scraped"], indirect=True)
 
 
-def series(stack, target, **chosen):
-    """Each legend's values."""
-    query = filled(target["expr"], **chosen)
-    end = math.ceil(time.time() / STEP) * STEP
+def series(stack, target, step=30, **chosen):
+    """Each legend's values. Like Grafana, it rounds a graph's end down to a step."""
+    query = filled(target["expr"], __interval=f"{step}s", **chosen)
+    end = time.time() // step * step
     if target["instant"]:
         rows = stack.prometheus.api("query", query=query)["result"]
     else:
-        rows = stack.prometheus.api("query_range", query=query, start=end - 3600, end=end, step=STEP)[
-            "result"
-        ]
+        steps = {"start": end - 120 * step, "end": end, "step": step}
+        rows = stack.prometheus.api("query_range", query=query, **steps)["result"]
 
     def legend(row):
         return re.sub(r"{{(\w+)}}", lambda match: row["metric"].get(match[1], ""), target["legendFormat"])
@@ -88,6 +86,10 @@ def test_the_totals_equal_the_ledgers_though_every_series_was_born_above_zero(st
     }
     assert sum(shown(stack, "Input by source").values()) == usage.input_tokens
     assert shown(stack, "Cache share")["share"] == pytest.approx(usage.cache_read_tokens / usage.input_tokens)
+
+
+def test_a_graph_of_30_days_has_its_last_hours(stack):
+    assert sum(shown(stack, "Tokens by type", step=6 * 3600).values()) == tokens(totals(stack))
 
 
 def test_the_demo_is_shown_but_not_as_spend(stack):
@@ -157,9 +159,15 @@ def test_one_label_is_set_against_another(stack):
     assert shown(stack, "Tokens", label="brief") == {"tokens": tokens(brief)}
 
 
-def choices(stack, name):
-    metric, label = re.fullmatch(r"label_values\(([\w:]+), (\w+)\)", VARIABLES[name]["query"]).groups()
+def choices(stack, name, **chosen):
+    query = filled(VARIABLES[name]["query"], **chosen)
+    metric, label = re.fullmatch(r"label_values\((.+), (\w+)\)", query).groups()
     return stack.prometheus.api(f"label/{label}/values", **{"match[]": metric})
+
+
+def test_the_first_candidate_is_not_the_first_baseline(stack):
+    baseline, *others = choices(stack, "baseline")
+    assert choices(stack, "candidate", baseline=baseline) == others != []
 
 
 def test_each_variable_has_values_to_choose_from(stack):

@@ -8,9 +8,8 @@ datasources:
     isDefault: true
     jsonData:
       timeInterval: 15s # the scrape interval
+      # Straight to Jaeger's page: Grafana sends its Jaeger datasource a kind of query that opens empty.
       exemplarTraceIdDestinations:
-        - name: trace_id
-          datasourceUid: jaeger
         - name: trace_id
           url: http://localhost:16686/trace/$${__value.raw}
           urlDisplayLabel: Open in Jaeger
