@@ -21,7 +21,7 @@ from harness.capture.tool_calls import ToolCalls
 from harness.capture.turn import OpenTurn
 from harness.capture.voice import VoiceResponses, is_voice_agent
 from harness.capture.watch import FIRST, LAST, Watch
-from harness.models.identity import identify
+from harness.models.identity import identify, request_metadata
 from harness.records import TurnKind
 
 
@@ -80,7 +80,7 @@ class AgentHooks:
 
     def _open_turn(self, recorder: Recorder, kind: TurnKind, agent: Any) -> OpenTurn:
         self.install(recorder, agent)  # `agent.hooks.add_hook(harness)` did not say whose hooks they were
-        attributes = getattr(agent, "trace_attributes", None)
+        attributes = {**request_metadata(agent.model), **getattr(agent, "trace_attributes", {})}
         return self.watch.open_turn(
             recorder, kind, agent.name, identify(agent.model), session_id(agent), attributes
         )

@@ -23,7 +23,7 @@ class Invocation:
     batch: dict[str, Any] = field(default_factory=dict)  # the tool uses of this cycle, by id
     batch_cancelled: bool = False
     had_background_tools: bool = False
-    calls_made: set[int] = field(default_factory=set)
+    calls_made: list[int] = field(default_factory=list)
 
 
 class Invocations(dict[object, Invocation]):

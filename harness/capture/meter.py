@@ -19,7 +19,7 @@ class Spent:
 
     @property
     def totals(self) -> Totals:
-        return Totals.of(call for turn in self.turns for call in turn.calls())
+        return sum((turn.totals for turn in self.turns), Totals())
 
     @property
     def cost_usd(self) -> Decimal | None:

@@ -8,8 +8,8 @@ from typing import ParamSpec, Protocol, TypeVar
 from harness.capture.content import Content
 from harness.capture.prompts import prompts_for
 from harness.cost.attribution import Split
-from harness.cost.budget import Budget
 from harness.cost.cache.prompt import Point
+from harness.cost.limits import TurnLimits
 from harness.cost.prices import Prices
 from harness.models.identity import Identity
 from harness.records import Mode, ModelCall, Origin, Run
@@ -27,13 +27,13 @@ class Running(Protocol):
 
 class Recorder:
     def __init__(
-        self, run: Run, pipeline: Pipeline, prices: Prices, budget: Budget, content: Content | None
+        self, run: Run, pipeline: Pipeline, prices: Prices, limits: TurnLimits, content: Content | None
     ) -> None:
         self.run = run
         self.pipeline = pipeline
         self.health = pipeline.health
         self.prices = prices
-        self.budget = budget
+        self.limits = TurnLimits(**vars(limits))
         self.content = content
         sink = pipeline.outputs.ledger
         self.prompts = prompts_for(sink.ledger.path if sink else None)
@@ -68,7 +68,7 @@ class Recorder:
             self.health.failed("prices", error)
             return call, Decimal(0)
         if call.unpriced:
-            blind = self.budget.max_cost_usd is not None and not budgeted
+            blind = self.limits.max_cost_usd is not None and not budgeted
             self.health.warn("max_cost_usd cannot be enforced. " * blind + call.unpriced)
         return call, budgeted
 
@@ -83,7 +83,7 @@ class Recorder:
             return call
 
     def check_budget_can_hold(self, identity: Identity) -> None:
-        if self.budget.max_cost_usd is not None and (
+        if self.limits.max_cost_usd is not None and (
             problem := self.prices.budget_problem(identity.provider, identity.model)
         ):
             self.health.warn(f"max_cost_usd cannot be enforced. {problem}")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from decimal import Decimal
 
 from opentelemetry.trace import Span, SpanContext
 
@@ -108,6 +109,14 @@ class OpenTool(OpenStep):
         self.stopped_ns: int | None = start_ns  # None while it runs; waiting for a person is not tool time
         self.turns: list[Turn] = []
         self.content: dict[str, str] = {}
+        self._charges: dict[tuple[str, bool], Charge] = {}
+
+    def add_charge(self, name: str, amount: Decimal | None) -> None:
+        """Adds up the amounts of one name. Unreadable ones stay apart, so that the others still count."""
+        key = name, amount is None
+        old = self._charges.get(key, Charge(name, 0))
+        total = None if amount is None else amount + (old.cost_usd or 0)
+        self._charges[key] = Charge(name, old.quantity + 1, total)
 
     def close(self, status: ToolStatus, error_type: str | None) -> ToolCall:
         return ToolCall(
@@ -119,6 +128,7 @@ class OpenTool(OpenStep):
             known=self.known,
             repeated=self.repeated,
             turns=tuple(self.turns),
+            charges=tuple(self._charges.values()),
             content=self.content,
         )
 

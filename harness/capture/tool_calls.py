@@ -41,7 +41,12 @@ class ToolCalls:
     def before(self, invocation: Invocation, event: hooks.BeforeToolCallEvent[Any]) -> None:
         call = hash((event.tool_use["name"], repr(event.tool_use["input"])))
         self.start(invocation.turn, event, repeated=call in invocation.calls_made)
-        invocation.calls_made.add(call)
+        invocation.calls_made.append(call)
+        turn = invocation.turn
+        if stop := turn.recorder.limits.repeated_too_often(
+            event.tool_use["name"], invocation.calls_made.count(call)
+        ):
+            turn.limit_reached, event.cancel_tool = stop, stop.sentence
 
     def start(self, turn: OpenTurn, event: hooks.BeforeToolCallEvent[Any], *, repeated: bool = False) -> None:
         use = event.tool_use

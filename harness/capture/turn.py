@@ -74,8 +74,10 @@ class OpenTurn(OpenStep):
         return self.cycle
 
     def is_over_budget(self) -> bool:
+        if self.limit_reached and self.limit_reached[0] == "limit_repeats":
+            return True
         root = self.root
-        self.limit_reached = self.recorder.budget.reached(root.spent, (time.time_ns() - root.start_ns) / 1e9)
+        self.limit_reached = self.recorder.limits.reached(root.spent, (time.time_ns() - root.start_ns) / 1e9)
         root.limit_reached = root.limit_reached or self.limit_reached
         return self.limit_reached is not None
 
@@ -122,7 +124,8 @@ class OpenTurn(OpenStep):
 
     def end_tool(self, tool: OpenTool, status: ToolStatus, error_type: str | None = None) -> None:
         self.tools.remove(tool)
-        record = tool.close(status, error_type)
+        record = self.recorder.prices.priced_tool(tool.close(status, error_type))
+        self.root.spent += sum(charge.cost_usd or 0 for charge in record.charges)
         # A background tool can outlive its cycle, and even its turn.
         holder = self if self.is_open else self.aside()
         (holder.cycle or holder.next_cycle()).tool_calls.append(record)

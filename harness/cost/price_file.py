@@ -1,4 +1,4 @@
-"""The user's own rates, charges, aliases, discounts and cache rules."""
+"""The user's own rates, charges, tools' prices, aliases, discounts and cache rules."""
 
 import os
 from collections.abc import Mapping
@@ -27,6 +27,7 @@ class PriceFile:
     discounts: Mapping[str, Decimal] = field(default_factory=dict)
     charges: Mapping[str, Decimal] = field(default_factory=dict)
     cache: Overrides = field(default_factory=dict)
+    tools: Mapping[str, Decimal] = field(default_factory=dict)  # dollars a call
 
 
 def load_price_file(source: PriceSource) -> PriceFile:
@@ -34,7 +35,7 @@ def load_price_file(source: PriceSource) -> PriceFile:
         root = Value.of(source, "prices")
     else:
         root = parse_yaml(read_text(Path(source), max_megabytes=1), str(source))
-    sections = root.fields(("models", "aliases", "discounts", "charges", "cache"))
+    sections = root.fields(("models", "aliases", "discounts", "charges", "tools", "cache"))
 
     def section(name: str) -> dict[str, Value]:
         entries = sections[name].entries() if name in sections else {}
@@ -46,6 +47,7 @@ def load_price_file(source: PriceSource) -> PriceFile:
         {name: _discount(value) for name, value in section("discounts").items()},
         {name: _rate(value) for name, value in section("charges").items()},
         {name: _cache_rules(value) for name, value in section("cache").items()},
+        {name: _tool_price(value) for name, value in section("tools").items()},
     )
 
 
@@ -63,6 +65,13 @@ def _rate(value: Value) -> Decimal:
     if rate is None:
         value.refuse(f"{value.text()!r} is not a rate. Give dollars per million tokens, such as 0.30.")
     return rate
+
+
+def _tool_price(value: Value) -> Decimal:
+    price = parse_amount(value.text())
+    if price is None:
+        value.refuse(f"{value.text()!r} is not a price. Give dollars for each call, such as 0.008.")
+    return price
 
 
 def _discount(value: Value) -> Decimal:

@@ -16,7 +16,7 @@ from harness.cost.names import behind_litellm, split_name, tier_variants, unlist
 from harness.cost.price_file import PriceFile, PriceSource, load_price_file
 from harness.cost.price_list import FREE, Price, PriceSteps, flat_price, list_prices, text_rate
 from harness.errors import HarnessError
-from harness.records import MILLION, Charge, ModelCall, Rates, Usage
+from harness.records import MILLION, Charge, ModelCall, Rates, ToolCall, Usage
 
 T = TypeVar("T")
 
@@ -90,6 +90,14 @@ class Prices:
             unpriced=problem,
             priced_as=self.price_as,
         )
+
+    def priced_tool(self, tool: ToolCall) -> ToolCall:
+        """The tool call with its price from the file, as the charge `tool:NAME`, if it ran to its end."""
+        price = self.own.tools.get(tool.name.lower())
+        if price is None or not tool.known or tool.status not in ("success", "error"):
+            return tool
+        own = Charge(f"tool:{tool.name}", 1, price)
+        return replace(tool, charges=(own, *(charge for charge in tool.charges if charge.name != own.name)))
 
     def budgeted_cost(self, call: ModelCall) -> Decimal:
         """What a dollar budget counts: the call's cost, or else its tokens at the model's standard rates."""

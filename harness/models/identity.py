@@ -81,6 +81,13 @@ def identify(model: Any) -> Identity:
     )
 
 
+def request_metadata(model: Any) -> Mapping[str, object]:
+    """What a Bedrock model attaches to each request for cost tracking."""
+    config = model.get_config()
+    found = config.get("request_metadata") if isinstance(config, Mapping) else None
+    return found if isinstance(found, Mapping) else {}
+
+
 @lru_cache(maxsize=256)
 def _identity(
     provider: str, name: str, tier: str, replay: bool, url: str, region: str | None, *given: tuple[str, float]
