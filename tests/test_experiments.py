@@ -16,7 +16,7 @@ from tests.command_line import harness, harness_json
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "experiments"
-PAGE = (ROOT / "docs" / "experiments.md").read_text(encoding="utf-8")
+PAGE = (FOLDER / "README.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"(?ms)^```sh\n(.*?)^```", PAGE)
 
 
@@ -29,7 +29,7 @@ def script(monkeypatch):
 
 def test_the_page_names_every_file_and_no_other():
     named = set(re.findall(r"experiments/([\w-]+\.\w+)", PAGE))
-    assert named == {path.name for path in FOLDER.iterdir() if path.is_file()}
+    assert named == {path.name for path in FOLDER.iterdir() if path.is_file()} - {"README.md"}
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=["scene", "prompt", "models", "search"])

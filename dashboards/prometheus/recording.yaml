@@ -3,6 +3,15 @@
 #     sum by (agent) (sum_over_time(harness:increase{metric="harness_cost_usd_total"}[1d]))
 #
 # increase() cannot do this. It ignores a series' first sample, which for a short run is the whole amount.
+#
+# A process that pushes needs cumulative counts and its own service.instance.id, which are the defaults. Its push
+# counts if it arrives within 5 minutes by its own clock, and otherwise with its next one. Some tens of processes
+# that push every minute keep one core busy with the 15-day search below: shorten both 15d to the longest time that
+# a process is idle. The jobs harness-ledger and harness-services skip that search, so give neither name to a pusher.
+#
+# A scraped process's _created series say when it began. With PROMETHEUS_DISABLE_CREATED_SERIES=true, what it counted
+# before its first scrape is left out.
+#
 # Each rule reads those above it, so their order matters.
 groups:
   - name: harness-gains

@@ -1,4 +1,4 @@
-"""The YAML in docs/production.md."""
+"""The YAML in docs/stack.md."""
 
 import re
 
@@ -6,7 +6,7 @@ import yaml
 
 from tests.stack.servers import ROOT
 
-_BLOCKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL)
+_BLOCKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/stack.md").read_text(), re.DOTALL)
 
 
 def _component(block):

@@ -1,4 +1,4 @@
-"""The shipped Collector configuration, and the additions of docs/production.md, in a real Collector."""
+"""The shipped Collector configuration, and the additions of docs/stack.md, in a real Collector."""
 
 import re
 from contextlib import suppress
@@ -102,7 +102,7 @@ def test_tail_sampling_keeps_the_failed_turn_and_the_one_at_a_limit(jaeger, coll
 
 
 # servers/collector is built without the load-balancing exporter, as the manual says.
-@pytest.mark.parametrize("name", sorted(COLLECTOR_ADDITIONS.keys() - {"load_balancing"}))
+@pytest.mark.parametrize("name", sorted(COLLECTOR_ADDITIONS))
 def test_the_collector_validates_each_addition_of_the_manual(tmp_path, collector, name):
     program, *configs = collector.command(addition(name))
     # The AWS signer looks for keys even when it only validates.
