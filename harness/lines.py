@@ -1,0 +1,151 @@
+"""Turns and scores as log lines, and back. This is a stored format, which docs/import.md describes.
+
+A line is one JSON object. Its `data` is the record's JSON, compressed and in base64: that makes it a third
+of the size, lets it be cut anywhere, and adds a checksum. A record too long for one line takes several.
+"""
+
+import base64
+import itertools
+import os
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import msgspec
+
+from harness._text import decimal_text, name_text
+from harness.errors import HarnessError
+from harness.ledger.codec import to_json
+from harness.records import Run, Score, Turn
+
+FORMAT = 1
+MARK = "harness_ledger"  # the first key of every line
+MAX_LINE_BYTES = 4096  # Linux keeps a write to a shared pipe whole up to this size
+MAX_RECORD_BYTES = 64 * 2**20  # before compression
+MAX_PARTS = 20_000
+
+_Number = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+_Part = Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTS)]
+_Time = Annotated[int, msgspec.Meta(ge=0, le=2**42)]
+_Name = Annotated[str, msgspec.Meta(max_length=200)]
+
+
+class DamagedLine(Exception):
+    pass
+
+
+class LedgerLine(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One part of a record. Any one of them says whose record is missing, if the others are."""
+
+    format: int = msgspec.field(name=MARK)
+    writer: _Name  # a random id of the process
+    number: _Number  # of the record, among the writer's
+    part: _Part = 1
+    parts: _Part = 1
+    time_ms: _Time  # nanoseconds would be rounded by tools that hold numbers as floats
+    previous_ms: _Time = 0  # when the writer wrote the record before
+    run: _Name
+    label: _Name | None = None
+    # For people and log queries. An import reads neither.
+    trace_id: str | None = None
+    cost_usd: str | None = None
+    data: Annotated[str, msgspec.Meta(max_length=MAX_LINE_BYTES)]
+
+
+class _Body(msgspec.Struct, omit_defaults=True):
+    run: Run
+    turn: Turn | None = None
+    score: Score | None = None
+
+
+_decode_body = msgspec.json.Decoder(_Body).decode
+
+
+class LineWriter:
+    """Numbers one process's records. Threads can share it, and a forked worker gets numbers of its own."""
+
+    def __init__(self) -> None:
+        self._writers: dict[int, tuple[str, Iterator[int]]] = {}  # by process id
+        self._latest_ms = 0
+
+    def lines(self, run: Run, record: Turn | Score) -> list[bytes]:
+        """The record's lines, each with its newline. Write each with one call, so that it stays whole.
+
+        Raises:
+            HarnessError: If the record is too large. Its number is used up, so an import sees the loss.
+        """
+        # The id is drawn this late because Lambda's SnapStart makes many processes of one that has started.
+        writer, numbers = self._writers.setdefault(os.getpid(), (os.urandom(8).hex(), itertools.count(1)))
+        number, now = next(numbers), time.time_ns() // 10**6
+        previous_ms, self._latest_ms = self._latest_ms if number > 1 else 0, now
+        line = LedgerLine(
+            format=FORMAT,
+            writer=writer,
+            number=number,
+            time_ms=now,
+            previous_ms=previous_ms,
+            run=name_text(run.id),
+            label=run.label and name_text(run.label),
+            data="",
+        )
+        if isinstance(record, Score):
+            return _split(line, _Body(run, score=record))
+        totals = record.totals
+        line.trace_id = name_text(record.trace_id, limit=32)
+        line.cost_usd = decimal_text(totals.known_cost) if totals.complete else None
+        return _split(line, _Body(run, turn=record))
+
+
+def _split(line: LedgerLine, body: _Body) -> list[bytes]:
+    text = to_json(body)
+    data = base64.b64encode(zlib.compress(text)).decode()
+    longest_envelope = to_json(msgspec.structs.replace(line, part=MAX_PARTS, parts=MAX_PARTS))
+    room = MAX_LINE_BYTES - len(longest_envelope) - 1
+    line.parts = -(-len(data) // room)
+    if len(text) > MAX_RECORD_BYTES or line.parts > MAX_PARTS:
+        raise HarnessError(
+            f"A turn of {len(text) // 2**20} MB is too large for log lines. Turn off capture_content."
+        )
+    lines = []
+    for part, start in enumerate(range(0, len(data), room), 1):
+        line.part, line.data = part, data[start : start + room]
+        lines.append(to_json(line) + b"\n")
+        line.trace_id = line.cost_usd = None  # so that a query adds each cost once
+    return lines
+
+
+def read_line(document: dict[str, object]) -> LedgerLine:
+    """The line that a JSON object with the key `MARK` holds.
+
+    Raises:
+        DamagedLine: If a field is missing or wrong, or if a newer harness wrote it.
+    """
+    if isinstance(version := document[MARK], int) and version > FORMAT:
+        raise DamagedLine(f"it has line format {version}, which needs a newer harness")
+    try:
+        line = msgspec.convert(document, LedgerLine, strict=False)  # a log shipper may turn 1 into 1.0
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise DamagedLine(name_text(error)) from None
+    if line.format != FORMAT or line.part > line.parts:
+        raise DamagedLine("its format or part number is impossible")
+    return line
+
+
+def read_record(data: Sequence[str]) -> tuple[Run, Turn | Score]:
+    """The record whose lines have this `data`, in the order of their parts.
+
+    Raises:
+        DamagedLine: If the data was changed or cut, or is too large.
+    """
+    try:
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(base64.b64decode("".join(data), validate=True), MAX_RECORD_BYTES)
+        if not unpacker.eof:
+            raise DamagedLine("its data is cut off or too large")
+        body = _decode_body(text)
+    except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
+        raise DamagedLine("its data is not a record") from None
+    if (record := body.turn or body.score) is None:
+        raise DamagedLine("its data is not a record")
+    return body.run, record
