@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from harness.cost.budget import Budget
 from harness.errors import HarnessError
 from harness.records import Event, Sink
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     from harness._harness import Harness
     from harness.capture.meter import Spent
 
-__all__ = ["Event", "Harness", "HarnessError", "Sink", "Spent"]
+__all__ = ["Budget", "Event", "Harness", "HarnessError", "Sink", "Spent"]
 
 
 def __getattr__(name: str) -> Any:

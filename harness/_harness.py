@@ -22,7 +22,7 @@ from harness.capture.recorder import Recorder
 from harness.capture.redact import Redactor, build_redactor
 from harness.capture.scoring import make_score
 from harness.capture.tags import tagged
-from harness.cost.budget import Budget
+from harness.cost.limits import TurnLimits
 from harness.cost.price_file import PriceSource
 from harness.cost.prices import Prices
 from harness.errors import HarnessError
@@ -99,7 +99,9 @@ class Harness:
             strict=settings.switch("strict", strict),
         )
         seconds = settings.positive("max_seconds", max_seconds)
-        budget = Budget(settings.positive("max_cost_usd", max_cost_usd), float(seconds) if seconds else None)
+        budget = TurnLimits(
+            settings.positive("max_cost_usd", max_cost_usd), float(seconds) if seconds else None
+        )
         price_list = Prices(
             prices or settings.environment("prices"), price_as=price_as or settings.environment("price_as")
         )
