@@ -11,7 +11,7 @@ Q ?= I'm customer C-1001. My order is late. Where is it?
 export QUESTION := $(value Q)
 unexport Q
 
-.PHONY: run demo ui test lint servers bench test-versions pins
+.PHONY: run demo ui test test-fast lint servers bench test-versions pins
 
 run: $(VENV)/.local
 	@$(BIN)/harness run --price-as bedrock:global.anthropic.claude-sonnet-5 --model local -- "$$QUESTION"
@@ -21,6 +21,9 @@ demo ui: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-fast: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -15,7 +15,7 @@ from harness.records import EventName
 from harness.scenarios.scenario import read_scenario
 from harness.signals import attributes
 from harness.testing import ScriptedModel
-from scripts.generate_docs import DOCS, PAGES
+from scripts.generate_docs import DOCS, reference_page
 from tests import command_line
 from tests.conftest import ROOT
 
@@ -59,9 +59,8 @@ def test_the_example_files_load(tmp_path):
     assert Prices(tmp_path / "prices.yaml").rates("openai", "my-fine-tune", None, 1, 0).output == 15
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_generated_pages_are_current(name):
-    assert (DOCS / name).read_text(encoding="utf-8") == PAGES[name](), "Run: python -m scripts.generate_docs"
+def test_the_table_of_metrics_is_current():
+    assert reference_page() == REFERENCE, "Run: python -m scripts.generate_docs"
 
 
 def test_the_reference_has_every_span_attribute_and_no_other():

@@ -9,8 +9,7 @@ from harness.cli._output import console, json_option, open_ledger, print_json
 from harness.errors import HarnessError
 from harness.records import Turn
 from harness.reports.render.blocks import print_blocks
-from harness.reports.tools.report import Toolbox, tool_report
-from harness.reports.tools.tables import tools_blocks, tools_document
+from harness.reports.tools import Toolbox, tool_report, tools_blocks, tools_document
 
 
 @click.command("tools")
@@ -36,7 +35,16 @@ from harness.reports.tools.tables import tools_blocks, tools_document
 def command(
     agent: str, options: Sequence[str], questions: Sequence[str], run: str | None, limit: int, as_json: bool
 ) -> None:
-    """List an agent's tools: size, use and weak descriptions. No model is called."""
+    """List an agent's tools: size, use and weak descriptions. No model is called.
+
+    `sent` counts the model calls that carried a tool's spec, and `results` the tokens of its results, each
+    time that they were sent. Sizes are estimates, without the instructions that a provider adds for tools.
+    Use is matched by the agent's name. Tools that it gains only during a turn are not listed.
+
+    A description is vague if it has under two keywords, or none beyond the tool's name, and a near-duplicate
+    if it shares 70% of its keywords with another. Flags and --ask check wording, in English or Japanese,
+    and do not predict a model's choice.
+    """
     if not all(question.strip() for question in questions):
         raise HarnessError('--ask is empty. Give a question, as in: --ask "Where is my order?"')
     turns = _latest_turns(run, limit)

@@ -3,7 +3,7 @@ from strands import Agent, tool
 
 from harness import Harness
 from harness.records import Turn
-from harness.reports.tools.report import Toolbox, tool_report
+from harness.reports.tools import Toolbox, tool_report
 from harness.testing import Reply, ScriptedModel
 
 ENGLISH = {

@@ -1,16 +1,89 @@
-"""The report on an agent's tools, as a page and as JSON."""
+"""What an agent's tools cost to offer, how they were used, and how well they are described."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
+from harness.cost.estimate import tool_spec_tokens
+from harness.records import Turn
 from harness.reports.documents import Document
+from harness.reports.figures import ToolUse, calls_of, tool_use
 from harness.reports.render import wording
 from harness.reports.render.blocks import Block, Lead, Notes
 from harness.reports.render.table import Cell, Table
-from harness.reports.tools.descriptions import Choice
-from harness.reports.tools.report import Tool, ToolReport
+from harness.reports.tool_descriptions import DescriptionFlag, Descriptions, Shortlist
 
 _CANDIDATES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """The specs that one agent sends. `node` is its place in a graph or a swarm."""
+
+    agent: str
+    specs: Sequence[Mapping[str, Any]]
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class OfferedTool:
+    name: str
+    description: str
+    tokens: int
+    times_sent: int  # model calls that carried its spec
+    use: ToolUse
+    flags: Sequence[DescriptionFlag]
+
+
+@dataclass(frozen=True)
+class ToolReport:
+    agent: str
+    turns: int  # those of this agent that the use was counted in
+    tools: Sequence[OfferedTool]
+    choices: Sequence[Shortlist]
+
+    @property
+    def tokens(self) -> int:
+        return sum(tool.tokens for tool in self.tools)
+
+
+def tool_report(toolbox: Toolbox, turns: Iterable[Turn] = (), questions: Sequence[str] = ()) -> ToolReport:
+    """Reports on one agent's tools, largest first, with their use in its own turns among `turns`."""
+    own = [_without_sub_agents(turn) for top in turns for turn in top.walk() if _took(toolbox, turn)]
+    use, sent = tool_use(own), _times_sent(own)
+    texts = {spec["name"]: spec.get("description", "") for spec in toolbox.specs}
+    sizes = Counter({spec["name"]: tool_spec_tokens(spec) for spec in toolbox.specs})
+    descriptions = Descriptions(texts)
+    tools = [
+        OfferedTool(name, texts[name], tokens, sent[name], use.get(name, ToolUse()), descriptions.flags(name))
+        for name, tokens in sizes.most_common()
+    ]
+    choices = [descriptions.choose(question) for question in questions] if tools else []
+    return ToolReport(toolbox.node or toolbox.agent, len(own), tools, choices)
+
+
+def _took(toolbox: Toolbox, turn: Turn) -> bool:
+    return turn.agent == toolbox.agent and toolbox.node in (None, turn.node)
+
+
+def _without_sub_agents(turn: Turn) -> Turn:
+    """The turn less its sub-agents, which may have tools of the same names or be this agent again."""
+    if not any(call.turns for cycle in turn.cycles for call in cycle.tool_calls):
+        return turn
+    cycles = (
+        replace(cycle, tool_calls=tuple(replace(call, turns=()) for call in cycle.tool_calls))
+        for cycle in turn.cycles
+    )
+    return replace(turn, cycles=tuple(cycles))
+
+
+def _times_sent(turns: Iterable[Turn]) -> Counter[str]:
+    sent: Counter[str] = Counter()
+    for turn in turns:
+        calls = sum("tool_specs" in call.input_sources for call in calls_of([turn]))
+        sent.update(dict.fromkeys(turn.tool_specs, calls))
+    return sent
 
 
 def tools_blocks(reports: Sequence[ToolReport], turns_read: int) -> list[Block]:
@@ -57,7 +130,7 @@ def _warnings(report: ToolReport) -> list[str]:
     return lines
 
 
-def _use(tool: Tool) -> dict[str, int]:
+def _use(tool: OfferedTool) -> dict[str, int]:
     return {
         "times_sent": tool.times_sent,
         "calls": tool.use.calls,
@@ -67,7 +140,7 @@ def _use(tool: Tool) -> dict[str, int]:
     }
 
 
-def _choices(choices: Sequence[Choice]) -> list[Block]:
+def _choices(choices: Sequence[Shortlist]) -> list[Block]:
     table = Table(("question", ">candidates", "by description alone"))
     for choice in choices:
         found = Cell(_candidates(choice), "green" if choice.settled else "yellow")
@@ -77,7 +150,7 @@ def _choices(choices: Sequence[Choice]) -> list[Block]:
     return [table, Lead(f"{candidates}; {settled:,} of {wording.plural(len(choices), 'question')} settled.")]
 
 
-def _candidates(choice: Choice) -> str:
+def _candidates(choice: Shortlist) -> str:
     if not choice.matched:
         return "No word matches, so every tool remains."
     lines = [f"{name} ({', '.join(words)})" for name, words in choice.candidates.items()]

@@ -1,8 +1,12 @@
-"""The words of a question or a tool's description that name a subject, in English or Japanese."""
+"""Judges tool descriptions by their keywords, in English or Japanese. It predicts no model's choice."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+_NEAR_DUPLICATE = 0.7  # shared keywords, as a share of all that the two descriptions have
 
 _GRAMMAR = """
     about after again all also am an and any anything are as at be been before but by can could did do does
@@ -36,6 +40,80 @@ _PLURAL = re.compile(r"(?<=..[^su])s$")
 _ENDING = re.compile(r"(?<=...)(?:ie|ied|ing|ed|e|y)$")
 
 
+@dataclass(frozen=True)
+class DescriptionFlag:
+    kind: Literal["vague", "near_duplicate"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The tools that a question could mean, each with the words that it shares with the question."""
+
+    question: str
+    candidates: Mapping[str, Sequence[str]]
+
+    @property
+    def settled(self) -> bool:
+        return len(self.candidates) == 1
+
+    @property
+    def matched(self) -> bool:
+        return any(self.candidates.values())
+
+
+class Descriptions:
+    """The descriptions of the tools that one agent chooses among, by tool name."""
+
+    def __init__(self, descriptions: Mapping[str, str]) -> None:
+        self._keywords = {name: description_keywords(text) for name, text in descriptions.items()}
+        # Descriptions with no keyword at all are alike only if they are the same.
+        self._outlines = {
+            name: frozenset(self._keywords[name] or [text.casefold().strip(" .。")])
+            for name, text in descriptions.items()
+        }
+
+    def flags(self, name: str) -> list[DescriptionFlag]:
+        return [*self._vagueness(name), *self._closest_twin(name)]
+
+    def choose(self, question: str) -> Shortlist:
+        """The tools that a question could mean. One drops out if another has all its matches and more."""
+        asked = keywords(question)
+        shared = {
+            name: frozenset(asked[term] for term in asked.keys() & terms.keys())
+            for name, terms in self._keywords.items()
+        }
+        distinct = set(shared.values())
+        best = {words for words in distinct if not any(words < other for other in distinct)}
+        return Shortlist(question, {name: sorted(words) for name, words in shared.items() if words in best})
+
+    def _vagueness(self, name: str) -> Iterator[DescriptionFlag]:
+        found = self._keywords[name]
+        words = set(found.values())
+        if not words:
+            fault = "names no subject"
+        elif found.keys() <= name_keywords(name).keys():
+            fault = "only repeats the tool's name"
+        elif len(words) == 1:
+            fault = f"has one specific word, {words.pop()!r}"
+        else:
+            return
+        yield DescriptionFlag(
+            "vague", f"Vague: the description {fault}. Say what it covers, takes and returns."
+        )
+
+    def _closest_twin(self, name: str) -> Iterator[DescriptionFlag]:
+        own = self._outlines[name]
+        likeness = {
+            other: len(own & outline) / len(own | outline)
+            for other, outline in self._outlines.items()
+            if other != name
+        }
+        twin = max(likeness, key=likeness.__getitem__, default=None)
+        if twin is not None and likeness[twin] >= _NEAR_DUPLICATE:
+            yield DescriptionFlag("near_duplicate", f"A near-duplicate of {twin}. Say when to use which.")
+
+
 def keywords(text: str) -> dict[str, str]:
     """Maps each term to match on, such as a stem, to the word that it came from."""
     text = _GENERAL_JAPANESE.sub(" ", unicodedata.normalize("NFKC", text).casefold())
@@ -51,7 +129,7 @@ def name_keywords(name: str) -> dict[str, str]:
 
 
 def _terms(run: re.Match[str]) -> Iterator[tuple[str, str]]:
-    """Japanese has no spaces, so a compound is matched by its overlapping pieces."""
+    """The terms of one word. Japanese has no spaces, so a compound gives its overlapping pieces."""
     word = run[0]
     if run["kanji"]:
         yield from ((piece, piece) for piece in _pieces(word, 2) if piece not in _LONE_KANJI)
