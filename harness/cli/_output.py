@@ -15,7 +15,7 @@ from harness._settings import default_ledger
 from harness.errors import HarnessError
 from harness.ledger import Ledger
 from harness.reports.render.blocks import Block, blocks_as_markdown, print_blocks
-from harness.reports.render.table import csv_text
+from harness.reports.render.table import Table, csv_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,14 +53,15 @@ class Output:
         self,
         *,
         document: Callable[[], object],
-        rows: Callable[[], Sequence[dict[str, object]]],
+        rows: Callable[[], Table | Sequence[dict[str, object]]],
         page: Callable[[int | None], Sequence[Block]],
     ) -> None:
         """Builds only the form that was asked for. `page` takes the terminal's width, if there is one."""
         if self.as_json:
             print_json(document())
         elif self.as_csv:
-            click.echo(csv_text(rows()).encode(), nl=False)
+            table = rows()
+            click.echo((table.csv() if isinstance(table, Table) else csv_text(table)).encode(), nl=False)
         elif self.as_markdown:
             click.echo(blocks_as_markdown(page(None)).encode())
         else:

@@ -1,4 +1,4 @@
-"""A report as a list of blocks, so that the terminal and Markdown say the same."""
+"""A report as a list of blocks, so that the terminal, Markdown and the page say the same."""
 
 import re
 import textwrap
@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 
 from harness._text import printable
-from harness.reports.render.table import Table, markdown, text
+from harness.reports.render.table import Table, Tone, markdown, text
 from harness.reports.savings.findings import Finding
 
 
@@ -21,7 +21,7 @@ class Lead:
 @dataclass(frozen=True)
 class Notes:
     lines: Sequence[str]
-    style: str = "yellow"
+    tone: Tone = "unsure"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Drawing:
-    """For the terminal alone."""
+    """A picture that only the terminal draws."""
 
     renderable: RenderableType
 
@@ -47,39 +47,40 @@ class Verbatim:
 
 @dataclass(frozen=True)
 class Code:
-    """Python to paste, under a remark. Its lines are never wrapped."""
+    """Code to paste, under a remark. Its lines are never wrapped."""
 
     text: str
     remark: str
+    language: str = "python"
 
 
 Block = Lead | Notes | Verbatim | Code | Findings | Table | Drawing
 
 
 def print_blocks(console: Console, blocks: Sequence[Block]) -> None:
-    for index, block in enumerate(filter(_has_content, blocks)):
+    for index, block in enumerate(filter(has_content, blocks)):
         if index:
             console.print()
         match block:
             case Lead():
-                console.print(text(block.text, "bold"))
+                console.print(text(block.text, "strong"))
             case Notes():
-                console.print(text("\n".join(block.lines), block.style))
+                console.print(text("\n".join(block.lines), block.tone))
             case Table():
-                console.print(block.rich())
+                console.print(block.rich(console.width))
             case Verbatim():
-                console.print(text(block.title, "bold"))
+                console.print(text(block.title, "strong"))
                 console.print(Padding.indent(text(block.text.replace("\r\n", "\n")), 2))
             case Code():
-                console.print(text(block.remark, "dim"))
+                console.print(text(block.remark, "quiet"))
                 _print_code(console, block.text, "")
             case Drawing():
                 console.print(block.renderable)
             case Findings():
-                console.print(text(block.title, "bold"))
+                console.print(text(block.title, "strong"))
                 for finding in block.found:
-                    console.print(text(f"Save about {finding.saving}. ", "green") + text(finding.evidence))
-                    console.print(Padding.indent(text(finding.advice, "dim"), 2))
+                    console.print(text(f"Save about {finding.saving}. ", "good") + text(finding.evidence))
+                    console.print(Padding.indent(text(finding.advice, "quiet"), 2))
                     _print_code(console, finding.code.replace("\n\n", "\n"), "  ")
 
 
@@ -89,14 +90,14 @@ def _print_code(console: Console, code: str, indent: str) -> None:
 
 
 def _fenced(content: str, language: str = "") -> str:
-    """The fence is longer than any in the text, so the text cannot close it."""
+    """The text as a code block, in a fence too long for the text to close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
     return "\n".join([fence + language, printable(content.replace("\r\n", "\n")), fence])
 
 
 def blocks_as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
-    for block in filter(_has_content, blocks):
+    for block in filter(has_content, blocks):
         match block:
             case Lead():
                 parts.append(f"**{markdown(block.text)}**")
@@ -105,7 +106,7 @@ def blocks_as_markdown(blocks: Sequence[Block]) -> str:
             case Verbatim():
                 parts += [f"**{markdown(block.title)}**", _fenced(block.text)]
             case Code():
-                parts += [markdown(block.remark), _fenced(block.text, "python")]
+                parts += [markdown(block.remark), _fenced(block.text, block.language)]
             case Table():
                 parts.append(block.markdown())
             case Findings():
@@ -120,7 +121,7 @@ def _finding_item(finding: Finding) -> str:
     )
 
 
-def _has_content(block: Block) -> bool:
+def has_content(block: Block) -> bool:
     match block:
         case Notes():
             return bool(block.lines)

@@ -3,42 +3,29 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from decimal import ROUND_FLOOR, Decimal
+from decimal import Decimal
 
 from harness.records import ModelCall, Totals, Turn
+from harness.reports.money import UNKNOWN as UNKNOWN
+from harness.reports.money import Money, joined, say
 
-UNKNOWN = "unknown"
 ESTIMATE_NOTE = "Input sources are estimates; in each call they add up to the billed input."
 
 
 def money(amount: Decimal | None) -> str:
-    if amount is None:
-        return UNKNOWN
-    size = abs(amount)
-    if 0 < size < Decimal("0.0000005"):
-        return "<$0.000001"
-    digits = f"{size:,.{_decimals(size)}f}"
-    return f"-${digits}" if amount < 0 else f"${digits}"
-
-
-def _decimals(size: Decimal) -> int:
-    return 0 if not size else 6 if size < 1 else 4 if size < 100 else 2
+    return str(Money.exactly(amount))
 
 
 def signed_money(amount: Decimal | None) -> str:
-    return f"+{money(amount)}" if amount is not None and amount > 0 else money(amount)
+    return str(Money.change(amount))
 
 
 def at_least(known: Decimal, *, complete: bool) -> str:
-    """An amount that is only a lower bound unless it is `complete`."""
-    if complete:
-        return money(known)
-    floor = known.quantize(Decimal(1).scaleb(-_decimals(abs(known))), ROUND_FLOOR)  # so that it stays true
-    return f"≥{money(floor)}" if floor else UNKNOWN
+    return str(Money(known, complete))
 
 
 def cost(totals: Totals, divisor: int = 1) -> str:
-    return at_least(totals.known_cost / divisor, complete=totals.complete)
+    return str(Money.of(totals) / divisor)
 
 
 def count(number: int | None) -> str:
@@ -70,7 +57,7 @@ def moment(time_ns: int) -> str:
 
 
 def model_name(model: str) -> str:
-    """Without Bedrock's region and vendor, which would fill a narrow column before the name began."""
+    """The name without Bedrock's region and vendor, which would fill a narrow column."""
     return re.sub(r"^(?:[a-z-]+\.){1,2}(?=[a-z]+[-0-9].*[0-9])", "", model)
 
 
@@ -91,14 +78,18 @@ def unpriced(calls: Iterable[ModelCall]) -> list[str]:
 
 def missing(totals: Totals) -> str | None:
     """What a total leaves out, and how to fix that."""
-    parts = []
-    if totals.calls_without_usage:
-        parts.append(f"{plural(totals.calls_without_usage, 'call')} that reported no usage")
-    if totals.calls_without_price:
-        parts.append(
-            f"{plural(totals.calls_without_price, 'call')} with no known price (give one with --prices FILE)"
-        )
-    return f"The cost leaves out {' and '.join(parts)}." if parts else None
+    gaps = (
+        (totals.calls_without_usage, "call", "{} that reported no usage"),
+        (
+            totals.calls_without_price,
+            "call",
+            "{} with no known price (`harness reprice --prices FILE` gives one)",
+        ),
+        (totals.unknown_charges, "tool charge", "{} whose amount could not be read"),
+        (totals.lost_lines, "log line", "{} that `harness import` has not received"),
+    )
+    parts = [say(words, plural(number, noun)) for number, noun, words in gaps if number]
+    return say("The cost leaves out {}.", joined(parts, " and ")) if parts else None
 
 
 def pruned(turns: int) -> list[str]:
@@ -111,11 +102,11 @@ def marks(modes: Iterable[str], priced_as: Iterable[str]) -> list[str]:
     if "replay" in modes:
         found.append("Replay: the model's replies come from a recording, and nothing was spent.")
     if names := ", ".join(sorted(priced_as)):
-        found.append(
-            f"What-if: the same tokens at the list price of {names}. "
-            "That model would count tokens, cache and answer differently. "
-            "`harness whatif RUN --model MODEL` allows for its cache."
+        what_if = (
+            "What-if: the same tokens at the list price of {}. That model would count tokens, cache and "
+            "answer differently. `harness whatif RUN --model MODEL` allows for its cache."
         )
+        found.append(say(what_if, names))
     return found
 
 
