@@ -15,7 +15,7 @@ BudgetPeriod = Literal["conversation", "hour", "day", "month"]
 Dollars = Decimal | float | str
 
 _WRITTEN = re.compile(
-    r"(?P<amount>.+?)(?:\s+per\s+|\s*/\s*)(?P<per>[a-z]+)(?:\s+by\s+(?P<by>\S+))?(?P<warn>\s+warn)?",
+    r"(?P<amount>\$?\s*\S+?)(?:\s+per\s+|\s*/\s*)(?P<per>[a-z]+)(?:\s+by\s+(?P<by>\S+))?(?P<warn>\s+warn)?",
     re.IGNORECASE,
 )
 _LONGEST_WRITTEN = 200
