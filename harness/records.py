@@ -317,11 +317,13 @@ class Turn(Step):
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
     stop_reason: str
     error_type: str | None = None
+    blank: bool = False  # it ended as usual, and its last message said nothing
     resumes: tuple[str, str] | None = None  # trace and span id of the interrupted turn
     tool_specs: Mapping[str, int] = field(default_factory=dict)  # estimated tokens of each tool sent
     cycles: tuple[Cycle, ...] = ()
     nodes: tuple[Turn, ...] = ()
     scores: Mapping[str, bool | float] = field(default_factory=dict)  # filled in when it is read back
+    explanations: Mapping[str, str] = field(default_factory=dict)  # of those scores that have one
 
     def calls(self) -> Iterator[ModelCall]:
         for cycle in self.cycles:
@@ -352,6 +354,7 @@ class Score:
     name: str
     value: bool | float
     time_ns: int
+    explanation: str = ""  # such as what a failed check expected
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

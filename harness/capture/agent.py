@@ -41,7 +41,7 @@ class AgentHooks:
             watch.guard(lambda recorder, event: self.prepare(recorder, event.agent)),
         )
         add(hooks.BeforeInvocationEvent, watch.guard(self._before_invocation), order=LAST)
-        add(hooks.BeforeModelCallEvent, in_turn(self._before_model), order=LAST)
+        add(hooks.BeforeModelCallEvent, self._look_up_budgets, order=LAST)
         add(hooks.AfterModelCallEvent, in_turn(self._after_model), order=FIRST)
         add(hooks.BeforeToolsEvent, in_turn(tools.before_batch), order=LAST)
         add(hooks.BeforeToolCallEvent, in_turn(tools.before), order=LAST)
@@ -80,9 +80,12 @@ class AgentHooks:
 
     def _open_turn(self, recorder: Recorder, kind: TurnKind, agent: Any) -> OpenTurn:
         self.install(recorder, agent)  # `agent.hooks.add_hook(harness)` did not say whose hooks they were
+        name = self.watch.name_of(agent)
+        if recorder.before_turn:
+            recorder.before_turn(agent, name)
         attributes = {**request_metadata(agent.model), **getattr(agent, "trace_attributes", {})}
         return self.watch.open_turn(
-            recorder, kind, agent.name, identify(agent.model), session_id(agent), attributes
+            recorder, kind, name, identify(agent.model), session_id(agent), attributes
         )
 
     def _before_invocation(self, recorder: Recorder, event: hooks.BeforeInvocationEvent) -> None:
@@ -101,12 +104,27 @@ class AgentHooks:
         invocation.blocked, invocation.last_reply = bool(event.cancel), None
         keep_innermost(event.agent, InvokeModelStage, self._models.middleware, recorder.health.warn)
 
+    async def _look_up_budgets(self, event: hooks.BeforeModelCallEvent) -> None:
+        if invocation := self._invocations.of(event):
+            recorder = invocation.turn.recorder
+            if recorder.open_tab and (tab := recorder.safely(invocation.turn.allowance.tab)):
+                try:
+                    await tab.look_up()  # it may wait, so not under the recorder's lock
+                except Exception as error:
+                    recorder.health.failed("budgets", error)
+            recorder.safely(self._before_model, invocation, event)
+
     def _before_model(self, invocation: Invocation, event: hooks.BeforeModelCallEvent) -> None:
         turn = invocation.turn
-        if not turn.is_over_budget():
-            if not _is_retried(invocation.last_reply):
-                turn.next_cycle()
-            turn.before_model(turn.origin.model)
+        if turn.is_over_budget():
+            if turn.limit_reached and turn.limit_reached.budget:
+                event.invocation_state.setdefault("request_state", {})["budget"] = turn.limit_reached.budget
+            return
+        if not _is_retried(invocation.last_reply):
+            turn.next_cycle()
+        turn.before_model(turn.origin.model)
+        if turn.recorder.counts_dollars:
+            turn.reserve(identify(event.agent.model), event.projected_input_tokens or 0)
 
     def _after_model(self, invocation: Invocation, event: hooks.AfterModelCallEvent) -> None:
         invocation.last_reply = event  # later hooks set its `retry`
@@ -138,9 +156,18 @@ class AgentHooks:
         outcome: Outcome = "blocked" if invocation.blocked else "end_turn", None
         if result is not None:
             outcome = result.stop_reason, None
+            invocation.turn.blank = _is_blank(result)
         elif error is not None:
             outcome = outcome_of(error)
         self.watch.close_turn(invocation.turn, *outcome)
+
+
+def _is_blank(result: Any) -> bool:
+    """Whether the agent ended as usual, and answered nothing."""
+    if result.stop_reason != "end_turn" or result.structured_output is not None:
+        return False
+    thoughts_aside = (block for block in result.message["content"] if "reasoningContent" not in block)
+    return not any(str(block.get("text", block)).strip() for block in thoughts_aside)
 
 
 def _is_retried(reply: hooks.AfterModelCallEvent | None) -> bool:

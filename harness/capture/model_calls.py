@@ -32,7 +32,7 @@ class ModelCalls:
         invocation = self._invocations.of(context)
         turn = invocation.turn if invocation else None
         if turn and turn.limit_reached:
-            yield _budget_stop(*turn.limit_reached)
+            yield _budget_stop(turn.limit_reached.reason, turn.limit_reached.sentence)
             return
         started = turn.recorder.safely(self._start, turn, context) if turn else None
         if not (turn and started):

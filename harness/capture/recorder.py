@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from harness.capture.content import Content
 from harness.capture.prompts import prompts_for
 from harness.cost.attribution import Split
 from harness.cost.cache.prompt import Point
-from harness.cost.limits import TurnLimits
+from harness.cost.limits import BudgetTab, TurnLimits
 from harness.cost.prices import Prices
 from harness.models.identity import Identity
 from harness.records import Mode, ModelCall, Origin, Run
@@ -27,13 +27,24 @@ class Running(Protocol):
 
 class Recorder:
     def __init__(
-        self, run: Run, pipeline: Pipeline, prices: Prices, limits: TurnLimits, content: Content | None
+        self,
+        run: Run,
+        pipeline: Pipeline,
+        prices: Prices,
+        limits: TurnLimits,
+        content: Content | None,
+        open_tab: Callable[[Origin, int], BudgetTab] | None = None,
     ) -> None:
+        """`open_tab(origin, start_ns)` starts to count a turn on the budgets, if there are any."""
         self.run = run
         self.pipeline = pipeline
         self.health = pipeline.health
         self.prices = prices
         self.limits = TurnLimits(**vars(limits))
+        self.open_tab = open_tab
+        self.counts_dollars = limits.max_cost_usd is not None or open_tab is not None
+        # Told of each agent, with the name that it is recorded under, before each of its turns.
+        self.before_turn: Callable[[Any, str], None] | None = None
         self.content = content
         sink = pipeline.outputs.ledger
         self.prompts = prompts_for(sink.ledger.path if sink else None)
@@ -68,8 +79,7 @@ class Recorder:
             self.health.failed("prices", error)
             return call, Decimal(0)
         if call.unpriced:
-            blind = self.limits.max_cost_usd is not None and not budgeted
-            self.health.warn("max_cost_usd cannot be enforced. " * blind + call.unpriced)
+            self.health.warn(self._unenforced(call.unpriced) if not budgeted else call.unpriced)
         return call, budgeted
 
     def explained(
@@ -83,10 +93,13 @@ class Recorder:
             return call
 
     def check_budget_can_hold(self, identity: Identity) -> None:
-        if self.limits.max_cost_usd is not None and (
-            problem := self.prices.budget_problem(identity.provider, identity.model)
-        ):
-            self.health.warn(f"max_cost_usd cannot be enforced. {problem}")
+        """Warns if a dollar limit would count nothing for this model."""
+        if self.counts_dollars and (problem := self.prices.budget_problem(identity.provider, identity.model)):
+            self.health.warn(self._unenforced(problem))
+
+    def _unenforced(self, problem: str) -> str:
+        limit = "A budget" if self.limits.max_cost_usd is None else "max_cost_usd"
+        return f"{limit} cannot be enforced. {problem}" if self.counts_dollars else problem
 
     def cut_turns_short(self) -> None:
         """Records what is still running as unfinished."""

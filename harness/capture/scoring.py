@@ -27,7 +27,7 @@ def remember_request(invocation_context: object, turn: OpenTurn) -> None:
             _turn_of_request[invocation_context] = turn.trace_id, turn.span_id
 
 
-def make_score(name: str, value: object, turn: object) -> tuple[Score, str | None]:
+def make_score(name: str, value: object, turn: object, explanation: str = "") -> tuple[Score, str | None]:
     """The score, and its turn's trace id if the score names the turn by its span id and both are known."""
     if not (isinstance(name, str) and name.strip()) or re.search("[<>=!]", name):
         raise HarnessError(
@@ -38,7 +38,11 @@ def make_score(name: str, value: object, turn: object) -> tuple[Score, str | Non
     trace_id, turn_id = _ids(turn)
     checked = value if isinstance(value, bool) else float(value)
     return Score(
-        turn_id=turn_id, name=name_text(name.strip()), value=checked, time_ns=time.time_ns()
+        turn_id=turn_id,
+        name=name_text(name.strip()),
+        value=checked,
+        time_ns=time.time_ns(),
+        explanation=name_text(explanation, limit=500),
     ), trace_id
 
 

@@ -109,6 +109,7 @@ class OpenTool(OpenStep):
         self.stopped_ns: int | None = start_ns  # None while it runs; waiting for a person is not tool time
         self.turns: list[Turn] = []
         self.content: dict[str, str] = {}
+        self.budgeted = Decimal(0)  # the part of its charges that budgets have counted already
         self._charges: dict[tuple[str, bool], Charge] = {}
 
     def add_charge(self, name: str, amount: Decimal | None) -> None:

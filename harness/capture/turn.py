@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 from opentelemetry.trace import SpanContext
 
@@ -16,7 +17,21 @@ from harness.capture.providers.bill import Bill
 from harness.capture.recorder import Recorder
 from harness.capture.reply import Reply
 from harness.capture.steps import OpenCall, OpenCycle, OpenStep, OpenTool
-from harness.records import Cycle, Event, EventName, ModelCall, Origin, ToolCall, ToolStatus, Turn, TurnKind
+from harness.cost.limits import Allowance, LimitStop
+from harness.models.identity import Identity
+from harness.records import (
+    Cycle,
+    Event,
+    EventName,
+    ModelCall,
+    Origin,
+    ToolCall,
+    ToolStatus,
+    Totals,
+    Turn,
+    TurnKind,
+    Usage,
+)
 from harness.signals import openings
 
 ASIDE = "outside_turn"
@@ -43,8 +58,10 @@ class OpenTurn(OpenStep):
         self.recorder = recorder
         self.origin = replace(origin, aside=kind == "aside", sampled=ids.trace_flags.sampled)
         self.kind = kind
-        self.spent = Decimal(0)  # kept on the root, for all the turns inside it
-        self.limit_reached: tuple[str, str] | None = None
+        open_tab = recorder.open_tab and partial(recorder.open_tab, self.origin, start_ns)
+        self.allowance: Allowance = parent.allowance if parent else Allowance(recorder.limits, open_tab)
+        self.limit_reached: LimitStop | None = None
+        self.blank = False
         self.node: str | None = None
         self.version = ""
         self.resumes: tuple[str, str] | None = None
@@ -74,12 +91,20 @@ class OpenTurn(OpenStep):
         return self.cycle
 
     def is_over_budget(self) -> bool:
-        if self.limit_reached and self.limit_reached[0] == "limit_repeats":
+        """Whether a limit forbids the next model call. If so, `limit_reached` says which."""
+        if self.limit_reached and self.limit_reached.reason == "limit_repeats":
             return True
-        root = self.root
-        self.limit_reached = self.recorder.limits.reached(root.spent, (time.time_ns() - root.start_ns) / 1e9)
-        root.limit_reached = root.limit_reached or self.limit_reached
+        # A hook's agent may be writing a summary, and the sentence of a stop would replace the history.
+        in_hook = isinstance(self._holder, OpenTurn) and self._holder.kind == "agent"
+        self.limit_reached = None if in_hook and not self.cycle else self.allowance.stop()
+        if self.root.kind != "agent":
+            self.root.limit_reached = self.root.limit_reached or self.limit_reached
         return self.limit_reached is not None
+
+    def reserve(self, identity: Identity, input_tokens: int) -> None:
+        """Counts the next call at its estimated input, for the sub-agents and turns that run beside it."""
+        cost = self.recorder.prices.standard_cost(identity.provider, identity.model, Usage(input_tokens))
+        self.allowance.reserve(self.span_id, cost)
 
     def before_model(self, model: str) -> None:
         self.after_model()
@@ -106,6 +131,7 @@ class OpenTurn(OpenStep):
         """Answers a `before_model` that reached no provider: a hook cancelled it, or a cache replied."""
         model, self._awaited_model = self._awaited_model, None
         if model is not None and self.cycle:
+            self.allowance.spend(Decimal(0), self.span_id)
             self._emit("after_model", self.cycle, model)
 
     def add_unobserved(self, bills: list[Bill], start_ns: int, outcome: Outcome | None = None) -> None:
@@ -125,9 +151,10 @@ class OpenTurn(OpenStep):
     def end_tool(self, tool: OpenTool, status: ToolStatus, error_type: str | None = None) -> None:
         self.tools.remove(tool)
         record = self.recorder.prices.priced_tool(tool.close(status, error_type))
-        self.root.spent += sum(charge.cost_usd or 0 for charge in record.charges)
         # A background tool can outlive its cycle, and even its turn.
         holder = self if self.is_open else self.aside()
+        if record.charges:
+            holder.allowance.spend(Totals.of((), record.charges).tool_cost - tool.budgeted)
         (holder.cycle or holder.next_cycle()).tool_calls.append(record)
         holder._emit("after_tool", tool, tool.name, record)
         if holder is not self:
@@ -166,6 +193,7 @@ class OpenTurn(OpenStep):
             attributes=origin.attributes,
             stop_reason=name_text(stop_reason),
             error_type=error_type,
+            blank=self.blank,
             resumes=self.resumes,
             tool_specs=self.tool_specs,
             cycles=tuple(self._cycles),
@@ -179,6 +207,8 @@ class OpenTurn(OpenStep):
         if not self.tools:
             self.recorder.running.pop(self, None)
         self._metering.end(record, nested=nested)
+        if not nested:
+            self.allowance.settle()
         self._emit("turn_end", self, record=record, nested=nested)
 
     def _parent_span(self, step: OpenStep) -> SpanContext:
@@ -204,7 +234,7 @@ class OpenTurn(OpenStep):
         if call.split:
             record = self.recorder.explained(record, self.origin, call.split, call.cache_points)
         (self.cycle or self.next_cycle()).model_calls.append(record)
-        self.root.spent += budgeted
+        self.allowance.spend(budgeted, self.span_id if record.observed else None)
         self._emit("after_model" if record.observed else "unobserved_call", call, record.model, record)
 
     def _close_cycle(self, unfinished_tools: ToolStatus) -> None:

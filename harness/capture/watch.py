@@ -19,6 +19,7 @@ from harness.records import Origin, TurnKind
 # Before-events are seen last and after-events first, so that no other hook's time or back-off is ours.
 FIRST, LAST = -math.inf, math.inf
 
+_UNNAMED = "Strands Agents"
 everywhere = RecorderStack()  # the harnesses that called `attach_all`
 
 
@@ -43,6 +44,13 @@ class Watch:
         if parent := self._parent().turn:
             return parent.recorder
         return self.ambient if self.ambient and not self.ambient.closed else None
+
+    def name_of(self, agent: Any) -> str:
+        """The agent's own name, or else that of the node or tool that runs it."""
+        if agent.name != _UNNAMED:
+            return str(agent.name)
+        tool = self._parent().tool
+        return self.node_of[1] if self.node_of else tool.name if tool else _UNNAMED
 
     def guard(self, handle: Callable[[Recorder, Any], None]) -> Callable[..., None]:
         """A hook callback that does nothing while no harness is open, and never raises into the agent."""

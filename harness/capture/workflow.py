@@ -90,7 +90,7 @@ class WorkflowHooks:
         if error is not None and error is not self._callers_error:
             self._watch.close_turn(turn, *outcome_of(error))
         elif turn.limit_reached:
-            self._watch.close_turn(turn, turn.limit_reached[0])
+            self._watch.close_turn(turn, turn.limit_reached.reason)
         else:
             state = event.source.state
             status = state.completion_status if turn.kind == "swarm" else state.status

@@ -1,13 +1,23 @@
 """Limits on one turn: what it may cost with its sub-agents, how long it may take, how often it may repeat."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from harness.cost.budget import Budget
 
 
 class LimitStop(NamedTuple):
     reason: str  # the turn's stop reason
-    sentence: str  # takes the answer's place
+    cause: str
+    budget: str | None = None  # for `result.state["budget"]`
+
+    @property
+    def sentence(self) -> str:
+        """What takes the answer's place."""
+        return f"Stopped before finishing: {self.cause}."
 
 
 @dataclass(frozen=True)
@@ -16,21 +26,68 @@ class TurnLimits:
     max_seconds: float | None = None
     max_repeats: int | None = None
 
-    def reached(self, cost_usd: Decimal, seconds: float) -> LimitStop | None:
-        """The limit that forbids another model call, if any."""
-        if self.max_cost_usd is not None and cost_usd >= self.max_cost_usd:
-            return _stop("limit_cost", f"the cost limit of ${self.max_cost_usd} was reached")
-        if self.max_seconds is not None and seconds >= self.max_seconds:
-            return _stop("limit_time", f"the time limit of {self.max_seconds:g} s was reached")
-        return None
-
     def repeated_too_often(self, tool: str, calls: int) -> LimitStop | None:
         """The stop for a tool that the turn has now called `calls` times with the same arguments."""
         if self.max_repeats is None or calls <= self.max_repeats:
             return None
         times = "once" if self.max_repeats == 1 else f"{self.max_repeats} times"
-        return _stop("limit_repeats", f"{tool} was called more than {times} with the same arguments")
+        return LimitStop("limit_repeats", f"{tool} was called more than {times} with the same arguments")
 
 
-def _stop(reason: str, cause: str) -> LimitStop:
-    return LimitStop(reason, f"Stopped before finishing: {cause}.")
+class BudgetTab(Protocol):
+    """What a turn has run up on the budgets that it shares with other turns."""
+
+    async def look_up(self) -> None: ...
+    def update(self, cost_usd: Decimal) -> None: ...
+    def exhausted(self) -> Budget | None: ...
+    def close(self) -> None: ...
+
+
+class Allowance:
+    """Adds up what a turn spends with its sub-agents, and says when they may call no more models."""
+
+    def __init__(self, limits: TurnLimits, open_tab: Callable[[], BudgetTab] | None) -> None:
+        self._limits = limits
+        self._open_tab = open_tab
+        self._tab: BudgetTab | None = None
+        self._started = time.monotonic()
+        self._spent = self._settled = Decimal(0)
+        self._in_flight: dict[object, Decimal] = {}
+
+    def tab(self) -> BudgetTab | None:
+        """The open tab, if there are budgets. A sub-agent that outlives its parent gets a new one."""
+        if self._open_tab and not self._tab:
+            self._tab = self._open_tab()
+        return self._tab
+
+    def reserve(self, caller: object, estimate: Decimal) -> None:
+        """Counts a call that is about to be made, until `spend` names the same caller."""
+        self._in_flight[caller] = estimate
+        self._update_tab()
+
+    def spend(self, cost_usd: Decimal, caller: object = None) -> None:
+        self._in_flight.pop(caller, None)
+        self._spent += cost_usd
+        self._update_tab()
+
+    def stop(self) -> LimitStop | None:
+        """The limit that forbids another model call, if any."""
+        most, longest = self._limits.max_cost_usd, self._limits.max_seconds
+        if most is not None and sum(self._in_flight.values(), self._spent) >= most:
+            return LimitStop("limit_cost", f"the cost limit of ${most} was reached", "max_cost_usd")
+        if self._tab and (budget := self._tab.exhausted()):
+            return LimitStop("limit_cost", f"the budget for this {budget.per} is used up", budget.name)
+        if longest is not None and time.monotonic() - self._started >= longest:
+            return LimitStop("limit_time", f"the time limit of {longest:g} s was reached")
+        return None
+
+    def settle(self) -> None:
+        """Closes the tab on what has been spent so far."""
+        if tab := self._tab:
+            tab.update(self._spent - self._settled)
+            self._tab, self._settled = None, self._spent
+            tab.close()
+
+    def _update_tab(self) -> None:
+        if tab := self.tab():
+            tab.update(sum(self._in_flight.values(), self._spent - self._settled))

@@ -103,9 +103,14 @@ class Prices:
         """What a dollar budget counts: the call's cost, or else its tokens at the model's standard rates."""
         if call.cost_usd is not None or call.usage is None:
             return call.cost_usd or Decimal(0)
-        product = _Product(call.provider, call.model, call.served_model)
-        price = self._price(product, call.usage.input_tokens, call.start_ns, anywhere=True)
-        return price.rates.cost(call.usage) if price else Decimal(0)
+        return self.standard_cost(call.provider, call.model, call.usage, call.served_model)
+
+    def standard_cost(self, provider: str, model: str, usage: Usage, served: str | None = None) -> Decimal:
+        """These tokens at today's standard rates, or 0 for a model that has none."""
+        price = self._price(
+            _Product(provider, model, served), usage.input_tokens, time.time_ns(), anywhere=True
+        )
+        return price.rates.cost(usage) if price else Decimal(0)
 
     def budget_problem(self, provider: str, model: str) -> str | None:
         """Why a dollar budget would count nothing for this model."""
