@@ -10,11 +10,22 @@ import click
 from harness._text import printable
 from harness.errors import HarnessError
 
-COMMANDS = (
-    *("demo", "run", "chat", "scenario", "exec"),
-    *("spend", "turns", "runs", "show", "whatif", "compare", "tools", "ui"),
-    *("metrics", "import", "export", "prune"),
-)
+# The help lists them in the order of the job: from the first look to a bill that stays low.
+_SECTIONS = {
+    "Record": ("demo", "exec", "chat", "import"),
+    "See what it costs": ("spend", "turns", "runs", "ui"),
+    "Learn why": ("show", "tools"),
+    "Try a change on paper": ("whatif",),
+    "Prove it, and keep it": ("scenario", "run", "compare"),
+    "Look after the ledger": ("metrics", "export", "prune"),
+}
+COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
+
+
+def _command(name: str) -> click.Command:
+    module = f"{name}_" if keyword.iskeyword(name) else name
+    command: click.Command = import_module(f"harness.cli.{module}").command
+    return command
 
 
 class _Commands(click.Group):
@@ -24,11 +35,14 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = import_module(f"harness.cli.{module}").command
-        return command
+        return _command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                summaries = (_command(name).get_short_help_str(limit=200) for name in names)
+                formatter.write_dl(list(zip((name.ljust(width) for name in names), summaries, strict=True)))
 
     def invoke(self, ctx: click.Context) -> Any:
         # A legacy console must not turn an answer in another script into a crash.
