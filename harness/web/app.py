@@ -1,5 +1,7 @@
 """The routes. Each only reads, and everything that it shows follows from its URL."""
 
+from collections.abc import Callable
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -9,35 +11,41 @@ from starlette.staticfiles import StaticFiles
 
 from harness.errors import HarnessError
 from harness.ledger import Ledger
-from harness.web.answering import page
-from harness.web.pages import cache, comparison, conversation, run, runs, spend, turn, turns
+from harness.web import comparison, runs, traffic
+from harness.web.visit import UnclearFilter, Visit
 
 
 def create_app(ledger: Ledger) -> Starlette:
-    app = Starlette(
+    def route(path: str, view: Callable[[Visit], Response]) -> Route:
+        return Route(path, lambda request: view(Visit(request, ledger)))
+
+    def on_error(request: Request, error: Exception) -> Response:
+        known = error if isinstance(error, HTTPException) else HTTPException(503, str(error))
+        return _problem_page(Visit(request, ledger), known)
+
+    return Starlette(
         routes=[
-            Route("/", runs.show),
-            Route("/spend", spend.show),
-            Route("/spend.csv", spend.as_csv),
-            Route("/turns", turns.show),
-            Route("/turns.csv", turns.as_csv),
-            Route("/cache", cache.show),
-            Route("/conversation", conversation.show),
-            Route("/runs/{run:path}/turns/{turn}", turn.show),  # a label may have slashes
-            Route("/runs/{run:path}", run.show),
-            Route("/compare", comparison.show),
+            route("/", runs.list_page),
+            route("/spend", traffic.spend_page),
+            route("/spend.csv", traffic.spend_csv),
+            route("/turns", traffic.turns_page),
+            route("/turns.csv", traffic.turns_csv),
+            route("/cache", traffic.cache_page),
+            route("/conversation", runs.conversation_page),
+            route("/runs/{run:path}/turns/{turn}", runs.turn_page),  # a label may have slashes
+            route("/runs/{run:path}", runs.run_page),
+            route("/compare", comparison.comparison_page),
             Mount("/static", StaticFiles(packages=[("harness.web", "static")])),
         ],
-        exception_handlers={HTTPException: _problem, HarnessError: _problem},
+        exception_handlers={HTTPException: on_error, HarnessError: on_error},
     )
-    app.state.ledger = ledger
-    return app
 
 
-def _problem(request: Request, error: Exception) -> Response:
-    if not isinstance(error, HTTPException):
-        error = HTTPException(503, str(error))
-    response = page(request, "problem.html", status=error.status_code, message=error.detail)
+def _problem_page(visit: Visit, error: HTTPException) -> Response:
+    if isinstance(error, UnclearFilter) and visit.path in ("/spend", "/turns", "/cache"):
+        response = visit.page("selection.html", links=error.links, unclear=error, tags=())
+    else:
+        response = visit.page("problem.html", status=error.status_code, message=error.detail)
     response.status_code = error.status_code
     response.headers.update(error.headers or {})
     return response

@@ -1,24 +1,65 @@
 """The geometry of the charts. Places are percentages, so a chart fits any window and its text stays sharp."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import accumulate
 
-from harness.records import Totals, Turn
+from harness.records import BASE_SOURCES, ModelCall, Totals, Turn
 from harness.reports.causes import Cause
 from harness.reports.compare.difference import Difference
 from harness.reports.figures import calls_of
 from harness.reports.render import wording
 from harness.reports.show.steps import cycles_in_order
-from harness.reports.sources import cost_by_source, input_by_source, tokens_by_source
+from harness.reports.sources import OUTPUTS, cost_by_source, input_by_source, stacking_order, tokens_by_source
 from harness.web import money
-from harness.web.palette import Palette, Segment, percent_of
 
+_TOOL_COLOURS = 5  # as many as page.css has
 _MOST_POINTS = 100
 _MAIN_CAUSES = 4
 
 Numbered = tuple[int, Turn]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Part of a bar. Places are percentages of the chart's width."""
+
+    source: str
+    colour: str
+    amount: int | Decimal
+    left: float
+    width: float
+
+
+class Palette:
+    """Gives a source one colour, and one place in a stack, throughout a page."""
+
+    def __init__(self, calls: Iterable[ModelCall]) -> None:
+        inputs = stacking_order(input_by_source(calls))
+        tools = [source for source in inputs if source.startswith("tool:")]
+        self._places = {source: place for place, source in enumerate([*inputs, *OUTPUTS])}
+        self._colours = {source: source for source in (*BASE_SOURCES, *OUTPUTS)} | {
+            source: f"tool-{rank % _TOOL_COLOURS}" for rank, source in enumerate(tools)
+        }
+
+    def colour(self, source: str) -> str:
+        return f"ink-{self._colours.get(source, 'other')}"
+
+    def ordered(self, sources: Iterable[str]) -> list[str]:
+        return sorted(sources, key=lambda source: self._places.get(source, len(self._places)))
+
+    def stack(self, amounts: Mapping[str, int | Decimal], full_width: int | Decimal) -> list[Segment]:
+        segments, left = [], 0.0
+        for source in self.ordered(amounts):
+            if (width := percent_of(amounts[source], full_width)) > 0:  # a charge can be negative
+                segments.append(Segment(source, self.colour(source), amounts[source], round(left, 3), width))
+                left += width
+        return segments
+
+
+def percent_of(part: float | Decimal, whole: float | Decimal) -> float:
+    return round(100 * float(part) / float(whole), 3) if whole else 0
 
 
 def spend_bars(groups: Sequence[Sequence[Turn]], palette: Palette, *, dollars: bool) -> list[list[Segment]]:

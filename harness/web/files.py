@@ -10,8 +10,8 @@ from markupsafe import Markup
 from harness.reports.compare.comparison import Comparison
 from harness.reports.figures import Selection
 from harness.reports.selecting import GroupBy, group
-from harness.web.comparison_view import ComparisonView
-from harness.web.paging import Pager
+from harness.web.comparison import ComparisonView
+from harness.web.links import Pager
 from harness.web.rendering import render
 from harness.web.run_view import RunView
 

@@ -1,15 +1,16 @@
-"""The page's addresses. A URL's filters have the names and values of the commands' options."""
+"""The page's addresses and its pages of long lists. A URL's filters are named as the commands' options."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from harness.ledger import Query
 from harness.reports.filters import Filters
 from harness.reports.spend.series import Slot
 
-Pair = tuple[str, str]
+T = TypeVar("T")
 
 
 def run_url(run_id: str) -> str:
@@ -20,19 +21,27 @@ def turn_url(run_id: str, span_id: str) -> str:
     return f"{run_url(run_id)}/turns/{quote(span_id, safe='')}"
 
 
-def conversation_url(conversation: str, label: str | None, mode: str) -> str:
-    """A conversation goes on across a service's restarts, but not into another label or mode."""
-    return Links(Filters(mode=mode)).having("label", label or "").to("/conversation", id=conversation)
+def conversation_url(conversation: str, label: str | None, mode: str, span_id: str = "") -> str:
+    """Returns the address of a conversation, opened at a turn. It spans restarts, but not labels or modes."""
+    links = Links(Filters(mode=mode)).having("label", label or "")
+    anchor = f"#turn-{quote(span_id, safe='')}" if span_id else ""
+    return links.to("/conversation", id=conversation, turn=span_id) + anchor
+
+
+def time_text(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns // 10**9).isoformat(" ", "minutes").removesuffix(" 00:00")
 
 
 @dataclass(frozen=True)
 class Links:
-    """Addresses that keep a view's filters."""
+    """Addresses that keep a view's filters. Those that stay at its `path` keep its `options` too."""
 
     filters: Filters
+    path: str = ""
+    options: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[tuple[str, str]]:
         return [
             (name, "1" if value is True else value)
             for name, given in vars(self.filters).items()
@@ -40,27 +49,32 @@ class Links:
             if value not in (None, False)
         ]
 
-    def to(self, path: str, **more: object) -> str:
-        query = urlencode([*self.pairs, *((name, value) for name, value in more.items() if value)])
+    def to(self, path: str, **more: str | None) -> str:
+        options = {**self.options, **more} if path.removesuffix(".csv") == self.path else more
+        query = urlencode([*self.pairs, *((name, value) for name, value in options.items() if value)])
         return f"{path}?{query}" if query else path
+
+    @property
+    def here(self) -> str:
+        return self.to(self.path)
 
     @property
     def turns(self) -> str:
         return self.to("/turns")
 
     def changed(self, **changes: Any) -> "Links":
-        return Links(replace(self.filters, **changes))
+        return replace(self, filters=replace(self.filters, **changes))
 
     def having(self, key: str, value: str) -> "Links":
-        """With this value in place of any that the key had."""
+        """Returns the links with this value in place of any that the key had."""
         others = [one for one in self.filters.where if one.partition("=")[0].strip() != key]
         label = () if key == "label" else self.filters.label
         return self.changed(where=[*others, f"{key}={value}"], label=label)
 
-    def having_all(self, key: dict[str, str]) -> "Links":
+    def having_all(self, values: Mapping[str, str]) -> "Links":
         links = self
-        for name, value in key.items():
-            links = links.having(name, value)
+        for key, value in values.items():
+            links = links.having(key, value)
         return links
 
     def without(self, name: str, value: str) -> "Links":
@@ -70,12 +84,44 @@ class Links:
         return self.changed(**{name: getattr(Filters(), name)})
 
     def during(self, slot: Slot, query: Query) -> "Links":
-        """The part of the slot that lies within the query's period."""
+        """Returns the links to the part of the slot that lies within the query's period."""
         return self.changed(
             since=time_text(slot.since_ns) if slot.since_ns > query.since_ns else self.filters.since,
             until=time_text(slot.until_ns) if slot.until_ns < query.until_ns else self.filters.until,
         )
 
 
-def time_text(time_ns: int) -> str:
-    return datetime.fromtimestamp(time_ns // 10**9).isoformat(" ", "minutes").removesuffix(" 00:00")
+@dataclass(frozen=True)
+class Pager:
+    """One page of a long list. A page past the end, as after pruning, stands for the last one."""
+
+    total: int
+    size: int
+    wanted: int = 1
+
+    @classmethod
+    def whole(cls, total: int) -> "Pager":
+        return cls(total, max(1, total))
+
+    @property
+    def pages(self) -> int:
+        return max(1, -(-self.total // self.size))
+
+    @property
+    def number(self) -> int:
+        return min(self.wanted, self.pages)
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * self.size
+
+    @property
+    def stop(self) -> int:
+        return min(self.total, self.start + self.size)
+
+    def showing(self, index: int) -> "Pager":
+        """Returns the page that has the item at `index`."""
+        return replace(self, wanted=index // self.size + 1)
+
+    def of(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.start : self.stop]

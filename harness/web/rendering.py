@@ -21,8 +21,7 @@ from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
 from harness.reports.spend.traffic import MODE_NAMES, period
 from harness.web import charts, links, money
-from harness.web.paging import Pager
-from harness.web.palette import percent_of
+from harness.web.charts import percent_of
 from harness.web.run_view import conversation_name, short_id
 
 _TRACE_SETTINGS = ("HARNESS_JAEGER_URL", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -90,7 +89,6 @@ _templates.filters.update(
 _templates.tests["fine"] = is_fine
 _templates.globals.update(
     ESTIMATE_NOTE=wording.ESTIMATE_NOTE,
-    Pager=Pager,
     bridge=charts.bridge,
     MODE_NAMES=MODE_NAMES,
     conversation_url=links.conversation_url,

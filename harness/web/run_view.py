@@ -16,9 +16,8 @@ from harness.reports.savings import misses as cache
 from harness.reports.selecting import Group
 from harness.reports.show.steps import cycles_in_order
 from harness.web import charts
-from harness.web.charts import Numbered
-from harness.web.paging import Pager
-from harness.web.palette import Palette, Segment
+from harness.web.charts import Numbered, Palette, Segment
+from harness.web.links import Pager
 
 
 @dataclass(frozen=True, kw_only=True)

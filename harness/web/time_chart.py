@@ -9,8 +9,8 @@ from functools import cached_property
 from harness.ledger import Group
 from harness.records import Totals
 from harness.reports.spend.series import Series, Slot
+from harness.web.charts import percent_of
 from harness.web.links import Links
-from harness.web.palette import percent_of
 
 STACKED = 7  # as many colours as page.css has
 _MOST_LABELS = 10

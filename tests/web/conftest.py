@@ -18,6 +18,12 @@ _LEAN = ["--disable-gpu", "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimP
 WINDOW = {"width": 1280, "height": 720}
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "site" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 class CurrentLedger:
     """Stands for the ledger of whichever test is running, so that all of them can share a server."""
 
@@ -87,6 +93,7 @@ def visit(tab):
     yield open_page
     # This stops it following the test's ledger. A blank page would cost a new browser process.
     tab.page.goto("/static/icon.svg")
+    tab.page.set_viewport_size(WINDOW)
     tab.page.evaluate("sessionStorage.clear()")
     problems, tab.problems[:] = list(tab.problems), []
     assert not problems

@@ -120,8 +120,8 @@ def test_checks_stand_beside_cost_and_answers_side_by_side(visit):
 
 
 def test_long_runs_are_added_up_by_the_database(visit, monkeypatch):
-    monkeypatch.setattr("harness.web.asking.QUICK_TURNS", 5)
-    monkeypatch.setattr("harness.web.pages.comparison.LOADED_WHOLE", 5)
+    monkeypatch.setattr("harness.web.comparison.QUICK_TURNS", 5)
+    monkeypatch.setattr("harness.web.comparison.LOADED_WHOLE", 5)
     runs.copies(runs.simple("small", Reply("Done", usage=Usage(1000, 0))), "monday", 8)
     runs.copies(runs.simple("large", Reply("Done", usage=Usage(1500, 0))), "tuesday", 12)
     page = visit("/compare?run=monday&run=tuesday")

@@ -165,8 +165,8 @@ def test_replays_what_ifs_and_estimates_are_marked_on_every_page(visit):
 
 @pytest.mark.parametrize("loaded_whole", [3000, 10], ids=["loaded", "added up by the database"])
 def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch, loaded_whole):
-    monkeypatch.setattr("harness.web.asking.QUICK_TURNS", 10)
-    monkeypatch.setattr("harness.web.pages.run.LOADED_WHOLE", loaded_whole)
+    monkeypatch.setattr("harness.web.runs.QUICK_TURNS", 10)
+    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", loaded_whole)
     monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
     run = runs.copies(runs.simple("one"), "long", 60)
     with runs.watching("late") as watcher:
@@ -189,8 +189,8 @@ def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch
 
 
 def test_findings_from_a_sample_say_so_also_without_javascript(own_tab, monkeypatch):
-    monkeypatch.setattr("harness.web.asking.QUICK_TURNS", 10)
-    monkeypatch.setattr("harness.web.pages.run.LOADED_WHOLE", 10)
+    monkeypatch.setattr("harness.web.runs.QUICK_TURNS", 10)
+    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", 10)
     monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
     runs.copies(runs.simple("one"), "long", 30)
     page = own_tab(java_script_enabled=False)

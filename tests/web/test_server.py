@@ -113,7 +113,7 @@ def test_a_wrong_link_gets_a_page_that_says_what_is_wrong(client):
         ("/runs/one?page=" + "9" * 5000, 400, "whole number from 1"),
         ("/?sort=colour", 400, "Give one of"),
         ("/conversation?id=nothing", 404, "no such conversation"),
-        ("/spend?since=soon", 400, "<p>since is &#39;soon&#39;. Give an age"),
+        ("/spend?since=soon", 400, ">since is &#39;soon&#39;. Give an age"),
         ("/spend?since=1d&until=2d", 400, "since must be before until"),
         ("/spend?by=day", 400, "by time already"),
         ("/spend?mode=all", 400, "Give one of"),

@@ -86,7 +86,7 @@ def test_a_bar_a_row_and_a_chip_lead_to_the_turns_behind_them(visit, service):
 
 
 def test_the_groups_beyond_the_largest_are_one_block(visit, service, monkeypatch):
-    monkeypatch.setattr("harness.web.pages.spend.STACKED", 1)
+    monkeypatch.setattr("harness.web.traffic.STACKED", 1)
     page = visit("/spend?by=user")
 
     assert page.locator("#over-time .legend li").all_inner_texts()[1:] == ["All others"]
@@ -130,14 +130,14 @@ def test_an_unknown_cost_is_a_lower_bound_in_the_figures_the_chart_the_shares_an
 def test_modes_are_never_added_and_an_empty_period_leads_to_the_others(visit):
     runs.simple("trial", price_as=f"bedrock:{runs.HAIKU}")
     page = visit("/spend")
-    assert "No spend here" in page.inner_text("main")
+    assert "No turns match" in page.inner_text("main")
 
     follow(page.get_by_role("link", name="What-ifs of all time: 1 turn"))
     assert "no bill" in page.inner_text(".notes")
 
 
 def test_a_large_ledger_shows_the_totals_first_and_then_the_rest(visit, client, service, monkeypatch):
-    monkeypatch.setattr("harness.web.asking._QUICK_LEDGER", 1)
+    monkeypatch.setattr("harness.web.visit._QUICK_LEDGER", 1)
     first = client.get("/spend").text
 
     assert ('id="over-time"' in first, 'id="groups"' in first) == (True, False)

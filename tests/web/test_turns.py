@@ -64,7 +64,7 @@ def test_the_csv_is_that_of_the_command(client, service, query, options):
 
 
 def test_a_csv_that_is_cut_short_says_so_in_its_name(client, service, monkeypatch):
-    monkeypatch.setattr("harness.web.pages.turns._MOST_IN_A_FILE", 3)
+    monkeypatch.setattr("harness.web.traffic._TURNS_IN_A_FILE", 3)
     answer = client.get("/turns.csv")
 
     assert (answer.text.count("\n"), "turns-first-3.csv" in answer.headers["Content-Disposition"]) == (
@@ -98,7 +98,7 @@ def test_a_conversation_reads_in_order_across_a_restart_and_its_turns_lead_to_ea
 
 
 def test_a_conversation_that_is_too_long_to_load_has_the_totals_of_the_whole(visit, monkeypatch):
-    monkeypatch.setattr("harness.web.pages.conversation.LOADED_WHOLE", 10)
+    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", 10)
     runs.copies(runs.simple("one"), "long", 52)
     page = visit(f"/runs/long?conversation={harness_json('turns')[0]['conversation']}&page=2")
 
@@ -111,7 +111,7 @@ def test_a_structured_answer_a_budget_stop_and_a_swarms_question_show_as_what_th
         city: str
 
     def conversation():
-        return follow(visit("/turns").locator("#turns a[href^='/conversation']").first)
+        return follow(visit("/turns").locator("#turns td a[href^='/conversation']").first)
 
     with runs.watching("structured", capture_content=True) as watcher:
         agent_with(Reply(tools=[("Out", {"city": "Denver"})]), hooks=[watcher])(

@@ -8,9 +8,9 @@ const exact = document.querySelector("#exact");
 const address = region?.querySelector(".pending a")?.href ?? location.href;
 let shown = region?.innerHTML;
 
-// Ticks last until they have led to a comparison.
+// Ticks last until they have led to a comparison. Going back to the list brings back those that it had.
 const ticked = new Set([
-  ...JSON.parse(sessionStorage.getItem("ticked") ?? "[]"),
+  ...(history.state?.ticked ?? JSON.parse(sessionStorage.getItem("ticked") ?? "[]")),
   ...new URLSearchParams(location.search).getAll("tick"),
 ]);
 if (document.querySelector("[data-compared]")) ticked.clear();
@@ -19,6 +19,7 @@ function showTicks() {
   sessionStorage.setItem("ticked", JSON.stringify([...ticked]));
   const form = document.querySelector("#compare");
   if (!form) return;
+  history.replaceState({ ticked: [...ticked] }, "");
   for (const box of document.querySelectorAll("[name=tick]")) box.checked = ticked.has(box.value);
   const excess = ticked.size - form.dataset.most;
   const hints = ["Tick two runs to see why their costs differ.", "Tick one more."];
@@ -35,6 +36,14 @@ document.addEventListener("change", ({ target }) => {
   ticked[target.checked ? "add" : "delete"](target.value);
   showTicks();
 });
+
+for (const calendar of document.querySelectorAll("[data-for]")) {
+  const field = document.getElementById(calendar.dataset.for);
+  calendar.hidden = false;
+  calendar.value = field.value.match(/^\d{4}-\d\d-\d\d/)?.[0] ?? "";
+  calendar.addEventListener("click", () => calendar.showPicker());
+  calendar.addEventListener("input", () => (field.value = calendar.value));
+}
 
 document.addEventListener("reset", (event) => {
   event.preventDefault();
@@ -105,7 +114,13 @@ async function refresh() {
   return answer.ok ? "Live" : answer.status === 404 ? "Removed" : "Error";
 }
 
-const following = () => live.ariaPressed === "true";
+const following = () => sessionStorage.getItem("paused") !== "true";
+
+function showFollowing() {
+  live.hidden = false;
+  live.ariaPressed = String(following());
+  live.textContent = following() ? "Live" : "Paused";
+}
 
 async function poll() {
   const started = performance.now();
@@ -124,10 +139,10 @@ const wait = (started) => setTimeout(poll, Math.max(POLL_MS, 5 * (performance.no
 showTicks();
 showCosts();
 exact.hidden = false;
-live?.removeAttribute("hidden");
+if (live) showFollowing();
 live?.addEventListener("click", () => {
-  live.ariaPressed = String(!following());
-  live.textContent = following() ? "Live" : "Paused";
+  sessionStorage.setItem("paused", String(following()));
+  showFollowing();
 });
 const opened = performance.now();
 if (address !== location.href) await refresh();

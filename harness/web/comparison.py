@@ -1,44 +1,45 @@
 """Runs against the first of them, as `harness compare` sets them out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from harness.ledger import Ledger, Query, RunSummary
 from harness.reports.compare.alignment import is_scripted
-from harness.reports.compare.comparison import compare
+from harness.reports.compare.comparison import Comparison, compare
+from harness.reports.compare.rows import Row
 from harness.reports.compare.run_sums import LongRun, long_run
 from harness.reports.figures import Selection
 from harness.reports.overview import LOADED_WHOLE
 from harness.reports.savings.misses import explained
-from harness.web import asking
-from harness.web.answering import page
-from harness.web.asking import QUICK_TURNS
-from harness.web.comparison_view import ComparisonView
-from harness.web.paging import ROWS_PER_PAGE, Pager
+from harness.web import charts, money
+from harness.web.charts import Palette, Segment
+from harness.web.links import Pager
+from harness.web.visit import QUICK_TURNS, Visit
 
 MOST_COMPARED = 6
 
 
-def show(request: Request) -> Response:
-    ledger, ticked = asking.ledger_of(request), request.query_params.getlist("tick")
+def comparison_page(visit: Visit) -> Response:
+    ledger, ticked = visit.ledger, visit.given.getlist("tick")
     if len(ticked) > MOST_COMPARED:  # the list keeps the ticks, and says how many to take away
         return RedirectResponse(f"/?{urlencode([('tick', one) for one in ticked])}", 303)
-    names = ticked or request.query_params.getlist("run")
+    names = ticked or visit.given.getlist("run")
     if not 1 <= len(names) <= MOST_COMPARED:
         raise HTTPException(400, f"Tick from two to {MOST_COMPARED} runs in the list to compare them.")
-    summaries = [asking.find_run(ledger, name) for name in names]
+    summaries = [visit.find_run(name) for name in names]
     if ticked:  # ticks have no order, so the oldest run is the baseline
         summaries.sort(key=lambda summary: summary.run.started_ns)
         return RedirectResponse(f"/compare?{urlencode([('run', one.run.id) for one in summaries])}", 303)
-    if not asking.in_full(request, quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
-        return page(request, "comparing.html", full=False, summaries=summaries)
+    if not visit.in_full(quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
+        return visit.page("comparing.html", full=False, summaries=summaries)
     comparison = compare(_selections(ledger, summaries))
-    pager = Pager(len(comparison.listed_rows), ROWS_PER_PAGE, asking.page_number(request))
-    return page(request, "comparison.html", view=ComparisonView(comparison, pager))
+    pager = visit.pager(len(comparison.listed_rows))
+    return visit.page("comparison.html", view=ComparisonView(comparison, pager))
 
 
 def _selections(ledger: Ledger, summaries: Sequence[RunSummary]) -> list[Selection]:
@@ -55,3 +56,31 @@ def _selections(ledger: Ledger, summaries: Sequence[RunSummary]) -> list[Selecti
     if any(isinstance(run, LongRun) for run in runs) and any(is_scripted(runs[0], run) for run in runs):
         return [whole(summary) for summary in summaries]
     return runs
+
+
+@dataclass(frozen=True)
+class ComparisonView:
+    comparison: Comparison
+    pager: Pager
+
+    @cached_property
+    def palette(self) -> Palette:
+        return Palette(call for side in self.comparison.sides for call in side.calls)
+
+    @cached_property
+    def rows(self) -> list[tuple[Row, list[Sequence[Segment]]]]:
+        """The rows on this page, each with a bar for every run."""
+        rows = self.pager.of(self.comparison.listed_rows)
+        groups = [turns for row in rows for turns in row.turns]
+        bars = iter(charts.spend_bars(groups, self.palette, dollars=self.comparison.in_dollars))
+        return [(row, [next(bars) for _ in row.turns]) for row in rows]
+
+    @property
+    def decimals(self) -> int:
+        """Those of every cost in the rows."""
+        cells = [cell for row, _ in self.rows for cell in row.cells if cell]
+        return money.places(money.mean(cell.figures.totals, cell.count) for cell in cells)
+
+    @property
+    def sources(self) -> set[str]:
+        return {segment.source for _, bars in self.rows for bar in bars for segment in bar}
