@@ -6,7 +6,7 @@ from strands import tool
 from harness import Harness
 from harness._settings import default_ledger
 from harness.ledger import Ledger
-from harness.reports.figures import Selection
+from harness.reports.selection import Selection
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.observed import agent_with
 

@@ -13,11 +13,12 @@ from harness.cli._output import Output, open_ledger, options, output_options, wr
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
 from harness.reports.compare.baseline import read_baseline
-from harness.reports.figures import Selection, has_captured_text
+from harness.reports.figures import has_captured_text
 from harness.reports.filters import Filters
 from harness.reports.rewriting import repriced
 from harness.reports.savings.misses import explained
 from harness.reports.selecting import GroupBy
+from harness.reports.selection import Selection
 
 reading_options = options(
     since_option,

@@ -19,9 +19,9 @@ from harness.reports.compare.difference import Side
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate, caveats
 from harness.reports.compare.run_sums import LongRun, long_run
-from harness.reports.figures import Selection
 from harness.reports.render.blocks import Block
 from harness.reports.selecting import Group, GroupBy, group
+from harness.reports.selection import Selection
 from harness.reports.show import tables as runs
 
 _LISTED_IN_JSON = 25_000  # turns of one run

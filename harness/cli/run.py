@@ -16,10 +16,11 @@ from harness.reports import documents
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.tables import comparison_report
-from harness.reports.figures import Figures, Selection
+from harness.reports.figures import Figures
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import print_blocks
 from harness.reports.render.table import text
+from harness.reports.selection import Selection
 from harness.reports.show.tables import run_heading
 from harness.scenarios.scenario import Conversation, read_scenario
 
@@ -108,7 +109,7 @@ def _run_all(runner: Runner, conversations: Sequence[Conversation], repeats: int
             text(
                 f"[{number}/{len(jobs)}] {conversation.name}  {spent}  {wording.duration(figures.seconds)}  "
             )
-            + text(ended.text, ended.style)
+            + text(ended.text, ended.tone)
             + text(checks if scores else "", "green" if all(scores) else "red"),
             soft_wrap=True,
         )

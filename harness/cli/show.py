@@ -13,10 +13,10 @@ from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
 from harness.reports import documents
 from harness.reports import overview as long_runs
-from harness.reports.figures import Selection
 from harness.reports.render import wording
 from harness.reports.render.blocks import Block, Lead, Notes
 from harness.reports.selecting import Group, group
+from harness.reports.selection import Selection
 from harness.reports.show import long_run as overview
 from harness.reports.show import tables as runs
 

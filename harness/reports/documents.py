@@ -9,11 +9,12 @@ from typing import Any
 from harness._text import decimal_text
 from harness.ledger import RunSummary
 from harness.records import Cycle, ModelCall, Run, Step, ToolCall, Totals, Turn
-from harness.reports.figures import Selection, ToolUse, calls_of, tool_use, versions
+from harness.reports.figures import ToolUse, calls_of, tool_use, versions
 from harness.reports.render import wording
 from harness.reports.savings import misses as cache
 from harness.reports.savings.findings import Finding, findings
 from harness.reports.selecting import Group
+from harness.reports.selection import Selection
 from harness.reports.sources import cost_by_source, input_by_source
 
 Document = dict[str, Any]

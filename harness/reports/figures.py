@@ -1,33 +1,24 @@
-"""The figures of any set of turns: one turn, one user's, a whole run."""
+"""The figures of any set of turns, and how they rank, so that an unknown cost never passes for a low one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import TypeVar
 
 from harness.ledger.activity import Activity
 from harness.ledger.query import FINE_STOP_REASONS
 from harness.ledger.shares import resent_cost
-from harness.records import ModelCall, Run, ToolCall, Totals, Turn
+from harness.records import ModelCall, ToolCall, Totals, Turn
+from harness.reports.money import Money, say
 from harness.reports.render import wording
 from harness.reports.sources import input_by_source
 
 # The tags that `harness run --scenario` sets. Only a conversation with no name of its own has an opening.
 SCENARIO, REPEAT, OPENING = "scenario.name", "scenario.repeat", "scenario.opening"
+EXPECTED_TOOLS = "scenario.tools"
 
-
-@dataclass(frozen=True)
-class Selection:
-    """A run, and those of its turns that are being looked at."""
-
-    run: Run
-    turns: Sequence[Turn]
-    pruned_turns: int = 0
-    from_file: bool = False  # a baseline file, which later runs are meant to repeat
-
-    @property
-    def name(self) -> str:
-        return self.run.label or self.run.id[:8]
+_Item = TypeVar("_Item")
 
 
 class Figures(Activity):
@@ -39,7 +30,7 @@ class Figures(Activity):
         resent = [(call, sum(call.resent_sources.values())) for call in calls]
         return cls(
             turns=len(turns),
-            totals=Totals.of(calls),
+            totals=totals_of(turns),
             seconds=sum(turn.seconds for turn in turns),
             cycles=sum(len(inner.cycles) for turn in turns for inner in turn.walk()),
             tool_calls=sum(call.status != "interrupted" for call in tool_calls_of(turns)),
@@ -62,9 +53,12 @@ class Figures(Activity):
         """How much of the input was history. Empty if none was."""
         if not self.resent_tokens:
             return ""
-        cost = wording.at_least(self.resent_cost_usd, complete=self.totals.complete)
-        price = f" ({cost})" if self.resent_cost_usd else ""
-        return f"About {wording.percent(self.resent_share)} of the input{price} was history sent again."
+        price = (
+            say(" ({})", Money(self.resent_cost_usd, self.totals.complete)) if self.resent_cost_usd else ""
+        )
+        return say(
+            "About {} of the input{} was history sent again.", wording.percent(self.resent_share), price
+        )
 
     @property
     def failed_turns(self) -> int:
@@ -83,12 +77,12 @@ class ToolUse:
 
     @property
     def calls(self) -> int:
-        """A call that waited for a person counts once, when it is resumed."""
+        """How often it was called. A call that waited for a person counts once, when it is resumed."""
         return self.statuses.total() - self.statuses["interrupted"]
 
 
 def is_fine(stop_reason: str) -> bool:
-    """False for a turn that ended without its answer."""
+    """Whether a turn that stopped for this reason had its answer."""
     return stop_reason in FINE_STOP_REASONS
 
 
@@ -97,9 +91,12 @@ def calls_of(turns: Iterable[Turn]) -> Iterator[ModelCall]:
 
 
 def tool_calls_of(turns: Iterable[Turn]) -> Iterator[ToolCall]:
-    return (
-        call for top in turns for turn in top.walk() for cycle in turn.cycles for call in cycle.tool_calls
-    )
+    return (call for turn in turns for call in turn.tools())
+
+
+def totals_of(turns: Sequence[Turn]) -> Totals:
+    """The sums over the turns' model calls and their tools' charges."""
+    return Totals.of(calls_of(turns), (charge for turn in turns for charge in turn.tool_charges()))
 
 
 def has_captured_text(turns: Sequence[Turn]) -> bool:
@@ -124,3 +121,32 @@ def tool_use(turns: Sequence[Turn]) -> dict[str, ToolUse]:
         if source.startswith("tool:") and (name := source.removeprefix("tool:")) in use:
             use[name].input_tokens = tokens
     return dict(use)
+
+
+def in_dollars(totals: Totals) -> bool:
+    """Whether shares and charts use dollars. For free or partly unknown spend, they use tokens."""
+    return totals.complete and bool(totals.known_cost)
+
+
+def size_of(part: Totals, whole: Totals) -> float:
+    """A part's cost or its tokens, whichever the whole is measured in."""
+    return float(part.known_cost) if in_dollars(whole) else part.known_tokens
+
+
+def cost_order(totals: Totals) -> tuple[bool, Decimal, int]:
+    """A sort key, cheapest first. A cost with an unknown part has no upper bound, so it sorts above the rest.
+
+    Tokens decide among unknown costs, and among equal ones.
+    """
+    return not totals.complete, totals.known_cost if totals.complete else Decimal(0), totals.known_tokens
+
+
+def costliest_first(items: Iterable[_Item], totals: Callable[[_Item], Totals]) -> list[_Item]:
+    return sorted(items, key=lambda item: cost_order(totals(item)), reverse=True)
+
+
+def superlative(totals: Totals) -> str:
+    """What to call the first items in that order, given the totals of all the items."""
+    if not totals.complete:
+        return "largest (unknown costs first)"
+    return "costliest" if totals.known_cost else "largest"

@@ -3,21 +3,34 @@
 import re
 import shlex
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import get_args
 
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, ScoreTest
 from harness.ledger.query import END_OF_TIME
 from harness.records import Mode
+from harness.reports.money import say
+from harness.reports.render.wording import plural
 
 MODES: dict[str, Mode] = {"live": "live", "replay": "replay", "what_if": "what_if", "what-if": "what_if"}
 _DEFAULT_DAYS = 30
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*(s|m|h|d|w)(?:ec|econd|in|inute|our|ay|eek)?s?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DATES = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_TURN_ID = re.compile("[0-9a-fA-F]{6,32}")
+
+
+class FilterError(HarnessError):
+    """A filter that cannot be meant. A form shows the `problem` beside its `field`."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"--{field} {problem}")
+        self.field, self.problem = field, problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,22 +39,25 @@ class Filters:
     until: str | None = None
     label: Sequence[str] = ()
     run: str | None = None
+    conversation: str | None = None
     where: Sequence[str] = ()
     mode: str | None = None
     failed: bool = False
     failed_tool: str | None = None
+    repeated: bool = False
     trace: str | None = None
     text: str | None = None
     score: Sequence[str] = ()
     cost: str | None = None
 
     def query(self, ledger: Ledger) -> Query:
-        bounded = self.since and self.since.strip().lower() != "all"
+        since_ns, until_ns = self._period()
         query = Query(
-            since_ns=parse_moment(self.since, "--since") if self.since and bounded else 0,
-            until_ns=parse_moment(self.until, "--until") if self.until else END_OF_TIME,
+            since_ns=since_ns,
+            until_ns=until_ns,
+            run_id=ledger.find(self.run).run.id if self.run else None,
             mode=MODES[self.mode] if self.mode else None,
-            where=self._wanted(ledger),
+            where={"label": list(self.label)} if self.label else {},
             failed=self.failed,
             failed_tool=self.failed_tool,
             complete=None if self.cost is None else self.cost == "known",
@@ -49,22 +65,14 @@ class Filters:
             text=self.text,
             scores=[ScoreTest.parse(test) for test in self.score],
         )
-        if query.since_ns >= query.until_ns:
-            raise HarnessError("--since must be before --until, which is exclusive.")
-        return replace(query, run_id=ledger.find(self.run).run.id) if self.run else query
-
-    def _wanted(self, ledger: Ledger) -> dict[str, list[str]]:
-        wanted = defaultdict(list, {"label": list(self.label)} if self.label else {})
         for condition in self.where:
-            key, equals, value = condition.partition("=")
-            if not (equals and key.strip()):
-                raise HarnessError(f"--where is {condition!r}. Give KEY=VALUE, such as user=u-42.")
-            key, value = key.strip(), value.strip()
-            if key == "run":
-                with suppress(HarnessError):  # it may be meant for a tag of that name
-                    value = ledger.find(value).run.id
-            wanted[key].append(value)
-        return dict(wanted)
+            key, value, _ = _condition(ledger, condition)
+            query = query.having(key, *query.where.get(key, ()), value)
+        if self.conversation is not None:
+            query = query.having(
+                "conversation", ledger.conversation_id(self.conversation, query.run_id or "")
+            )
+        return query
 
     def as_typed(self) -> str:
         words = []
@@ -74,22 +82,106 @@ class Filters:
                     words += [f"--{name.replace('_', '-')}", *([value] if value not in (True, "") else [])]
         return shlex.join(words)
 
+    @property
+    def notes(self) -> list[str]:
+        """What was selected, for whoever gets the output and never saw the command."""
+        typed = self.as_typed()
+        return [say("Only the turns selected by `{}` are counted.", typed)] if typed else []
+
+    def _period(self) -> tuple[int, int]:
+        """The start and the exclusive end. One date for both is that whole day."""
+        bounded = self.since and self.since.strip().lower() != "all"
+        since_ns = parse_moment(self.since, "since") if self.since and bounded else 0
+        until_ns = parse_moment(self.until, "until") if self.until else END_OF_TIME
+        if since_ns == until_ns < END_OF_TIME and since_ns == _midnight(since_ns):
+            until_ns = _midnight(since_ns, days_later=1)
+        if since_ns >= until_ns:
+            raise FilterError("since", "must be before the end of the period, which is exclusive.")
+        return since_ns, until_ns
+
+
+def choose(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, list[str]]:
+    """The turns that a command is asked about, and notes on what that leaves out.
+
+    `name` is a run, a label (its latest run) or a turn. Without one, the filters choose among all runs, and
+    with no filter either, it is the last run.
+    """
+    if name is None and filters != Filters():
+        return in_one_mode(ledger, filters.query(ledger))
+    name = name or "last"
+    try:
+        run = ledger.find(name).run
+    except HarnessError:
+        if not (_TURN_ID.fullmatch(name) and (found := ledger.find_turn(name))):
+            raise
+        query = replace(filters, run=found[0].id, trace=name).query(ledger)
+        notes: list[str] = [
+            say("This is only {}; `harness show {}` shows its whole run.", name, found[0].id[:8])
+        ]
+        if others := ledger.count_turns(Query(turn_id=name)) - ledger.count_turns(query):
+            notes.append(say("`harness turns --trace {}` also lists {}.", name, plural(others, "other turn")))
+        return query, notes
+    query, notes = replace(filters, run=run.id).query(ledger), []
+    if name == run.label and (count := ledger.page_of_runs(0, 1, label=name)[1]) > 1:
+        own, every = (
+            ledger.count_turns(one) for one in (query, replace(query, run_id=None).having("label", name))
+        )
+        latest = (
+            "This is the latest of {} runs with this label, with {} of their {}. `--label {}` takes them all."
+        )
+        notes.append(say(latest, f"{count:,}", f"{own:,}", plural(every, "turn"), shlex.quote(name)))
+    return query, notes
+
+
+def in_one_mode(ledger: Ledger, query: Query) -> tuple[Query, list[str]]:
+    """The query in its own mode, or else live if it has such turns, and a note on each mode left out."""
+    if query.mode or query.run_id:
+        return query, []
+    counts = {mode: ledger.count_turns(replace(query, mode=mode)) for mode in get_args(Mode)}
+    chosen, *others = [mode for mode, count in counts.items() if count] or ["live"]
+    notes: list[str] = [
+        say("`--mode {}` has {}.", mode, plural(counts[mode], "more turn")) for mode in others
+    ]
+    return replace(query, mode=chosen), notes
+
+
+def _condition(ledger: Ledger, text: str) -> tuple[str, str, bool]:
+    """The key and the value of `KEY=VALUE` or `KEY!=VALUE`, and whether the value is wanted."""
+    key, equals, value = text.partition("=")
+    wanted, key = not key.endswith("!"), key.removesuffix("!").strip()
+    if not (equals and key):
+        raise FilterError("where", f"is {text!r}. Give KEY=VALUE, such as user=u-42.")
+    # Spaces around a value are a slip in typing, unless the application stored it so.
+    if value != value.strip() and not ledger.list_turns(Query().having(key, value), limit=1):
+        value = value.strip()
+    if key == "run":
+        with suppress(HarnessError):  # it may be meant for a tag of that name
+            value = ledger.find(value).run.id
+    return key, value, wanted
+
 
 def parse_moment(text: str, flag: str) -> int:
-    """An age such as `7d`, or an ISO date or time, which is local unless it names a zone."""
-    if (age := _AGE.fullmatch(text.strip().lower())) and not text.strip().lower().endswith("ms"):
-        return max(1, time.time_ns() - int(float(age[1]) * _SECONDS[age[2]] * 1e9))
-    try:
-        return min(
-            2**63 - 1, max(1, int(datetime.fromisoformat(text.strip().replace("/", "-")).timestamp() * 1e9))
-        )
-    except (ValueError, OverflowError, OSError):
-        raise HarnessError(
-            f"{flag} is {text!r}. Give an age such as 30m, 12h or 7d, or a date such as 2026-12-01."
-        ) from None
+    """Reads an age such as `7d`, a day such as `yesterday`, or a date or time, by default a local one."""
+    words, now_ns = " ".join(text.lower().replace(",", " ").replace("/", "-").split()), time.time_ns()
+    if (age := _AGE.fullmatch(words.removesuffix(" ago"))) and not words.endswith("ms"):
+        return max(1, now_ns - int(float(age[1]) * _SECONDS[age[2]] * 1e9))
+    if words == "now":
+        return now_ns
+    if words in _DAYS_AGO:
+        return _midnight(now_ns, days_later=-_DAYS_AGO[words])
+    for spelling in (None, *_DATES):
+        with suppress(ValueError, OverflowError, OSError):
+            moment = datetime.strptime(words, spelling) if spelling else datetime.fromisoformat(words.upper())
+            return min(END_OF_TIME, max(1, int(moment.timestamp()) * 10**9 + moment.microsecond * 1000))
+    problem = f"is {text!r}. Give an age such as 30m, 12h or 7d, yesterday, or a date such as 2026-12-01."
+    raise FilterError(flag.removeprefix("--"), problem)
 
 
 def default_start(until_ns: int) -> int:
     """The start of the last 30 days. It is at midnight, so that the first day is a whole one."""
-    first = datetime.fromtimestamp((until_ns - 1) // 10**9) - timedelta(days=_DEFAULT_DAYS - 1)
-    return max(0, int(first.replace(hour=0, minute=0, second=0).timestamp()) * 10**9)
+    return max(0, _midnight(until_ns - 1, days_later=1 - _DEFAULT_DAYS))
+
+
+def _midnight(time_ns: int, days_later: int = 0) -> int:
+    day = datetime.fromtimestamp(time_ns // 10**9) + timedelta(days=days_later)
+    return int(day.replace(hour=0, minute=0, second=0).timestamp()) * 10**9

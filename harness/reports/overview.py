@@ -8,12 +8,13 @@ from decimal import Decimal
 from harness.ledger import Group as SpendGroup
 from harness.ledger import Ledger, Query, RunSummary
 from harness.records import Turn
-from harness.reports.figures import Figures, Selection, ToolUse
+from harness.reports.figures import Figures, ToolUse
 from harness.reports.ranking import costliest_first
 from harness.reports.render import wording
 from harness.reports.savings.findings import Finding, findings
 from harness.reports.savings.misses import MissSum, stored_misses
 from harness.reports.selecting import Group, GroupBy
+from harness.reports.selection import Selection
 
 LOADED_WHOLE = 3000  # turns
 SAMPLE = 1500

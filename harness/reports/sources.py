@@ -1,17 +1,18 @@
 """Where a call's tokens and money went: its input sources, its output, its reasoning and its charges."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 
-from harness.ledger.shares import paid_rates, sources_of
-from harness.records import BASE_SOURCES, MILLION, ModelCall, Totals
-from harness.reports.ranking import in_dollars
+from harness.ledger import Group
+from harness.ledger.shares import paid_rates, shares_of, sources_of
+from harness.records import BASE_SOURCES, MILLION, ModelCall, Step, Totals
+from harness.reports.money import PLACES as PLACES
+from harness.reports.money import Money
 from harness.reports.render import wording
 
 OUTPUTS = ("output", "reasoning")  # "output" leaves the reasoning out
-PLACES = 12  # of a dollar, in any amount that is a share of another
 
 # Each source or cause as a heading, and inside a sentence.
 _LABELS = {
@@ -26,7 +27,51 @@ _LABELS = {
     "caching": ("Caching", "caching"),
     "price": ("Model price", "the price of the model"),
     "volume": ("Number of turns", "the number of turns"),
+    "per_turn": ("Cost of a turn", "the cost of a turn"),
 }
+_OF_A_TOOL = {"tool": "results", "charge": "charges"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The sums of one input source, of the output, of the reasoning or of one kind of charge."""
+
+    tokens: int = 0
+    cost: Money = field(default_factory=Money)
+    priced_tokens: int = 0  # those of calls whose cost is known
+    list_cost: Decimal = Decimal(0)  # of those, with no cache
+    quantity: int = 0  # of a charge, where it was counted
+
+    def __add__(self, other: "Source") -> "Source":
+        return Source(*(getattr(self, name) + value for name, value in vars(other).items()))
+
+    @classmethod
+    def stored(cls, group: Group) -> "Source":
+        """One of the ledger's groups by source."""
+        return cls(
+            group.totals.known_tokens, Money.of(group.totals), group.priced_tokens, group.list_cost_usd
+        )
+
+
+Sources = Mapping[str, Source]
+
+
+def sources_in(steps: Iterable[Step]) -> dict[str, Source]:
+    """Where the tokens and the money of these turns or calls went. The costs add up to theirs exactly."""
+    found: defaultdict[str, Source] = defaultdict(Source)
+    for step in steps:
+        for call in step.calls():
+            rates, quantities = paid_rates(call), {charge.name: charge.quantity for charge in call.charges}
+            for name, inputs, outputs, units, _ in shares_of(call):
+                cost = Money(Decimal(units) / 10**18, call.cost_usd is not None)
+                listed = rates.input * inputs / MILLION if rates and inputs else cost.known
+                tokens = inputs + outputs
+                found[name] += Source(tokens, cost, tokens * bool(rates), listed, quantities.get(name, 0))
+        for charge in step.tool_charges():
+            found[f"charge:{charge.name}"] += Source(
+                cost=Money.exactly(charge.cost_usd), quantity=charge.quantity
+            )
+    return dict(found)
 
 
 def title(source: str) -> str:
@@ -40,9 +85,9 @@ def phrase(source: str) -> str:
 
 
 def _labels(source: str) -> tuple[str, str]:
-    if source.startswith("tool:"):
-        results = f"{source.removeprefix('tool:')} results"
-        return results, results
+    kind, colon, name = source.partition(":")
+    if colon and kind in _OF_A_TOOL:
+        return (f"{name} {_OF_A_TOOL[kind]}",) * 2
     words = source.replace("_", " ")
     return _LABELS.get(source, (words.capitalize(), words))
 
@@ -116,7 +161,7 @@ def shares(calls: Iterable[ModelCall]) -> list[Share]:
     unsure = {*tokens_by_source(unpriced), *(charge.name for call in unpriced for charge in call.charges)}
 
     def share(source: str) -> float | None:
-        if in_dollars(totals):
+        if totals.complete and totals.known_cost:
             return float(costs.get(source, 0) / totals.known_cost)
         return tokens[source] / tokens.total() if source in tokens else None
 

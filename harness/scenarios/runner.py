@@ -29,10 +29,11 @@ from harness.errors import HarnessError
 from harness.models import explain
 from harness.models.identity import identify
 from harness.records import Event, Run, Turn
-from harness.reports.figures import OPENING, REPEAT, SCENARIO, Selection
+from harness.reports.figures import OPENING, REPEAT, SCENARIO
 from harness.reports.render import wording
 from harness.reports.render.blocks import Notes, print_blocks
 from harness.reports.render.table import text
+from harness.reports.selection import Selection
 from harness.reports.show.tables import cycles_table
 from harness.scenarios.agents import AgentSource, Runnable
 from harness.scenarios.check_report import CheckReport

@@ -13,9 +13,9 @@ from harness.reports.compare.alignment import is_scripted
 from harness.reports.compare.comparison import Comparison, compare
 from harness.reports.compare.rows import Row
 from harness.reports.compare.run_sums import LongRun, long_run
-from harness.reports.figures import Selection
 from harness.reports.overview import LOADED_WHOLE
 from harness.reports.savings.misses import explained
+from harness.reports.selection import Selection
 from harness.web import charts, money
 from harness.web.charts import Palette, Segment
 from harness.web.links import Pager

@@ -8,8 +8,8 @@ from importlib.resources import files
 from markupsafe import Markup
 
 from harness.reports.compare.comparison import Comparison
-from harness.reports.figures import Selection
 from harness.reports.selecting import GroupBy, group
+from harness.reports.selection import Selection
 from harness.web.comparison import ComparisonView
 from harness.web.links import Pager
 from harness.web.rendering import render

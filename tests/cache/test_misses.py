@@ -13,8 +13,8 @@ from harness.capture import prompts
 from harness.cost.cache.conversations import Recent
 from harness.ledger import Ledger
 from harness.reports.compare.steadying import steadied
-from harness.reports.figures import Selection
 from harness.reports.savings.misses import call_caches
+from harness.reports.selection import Selection
 from harness.web.app import create_app
 from tests.cache.bedrock import caching_bedrock
 from tests.cache.service import HAIKU, Service, clock, cost, make_tool, prose, reasons

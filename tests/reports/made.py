@@ -6,7 +6,7 @@ from decimal import Decimal
 from hypothesis import strategies as st
 
 from harness.records import Charge, Cycle, ModelCall, Rates, Run, Turn, Usage
-from harness.reports.figures import Selection
+from harness.reports.selection import Selection
 
 SPAN = {"trace_id": "1", "span_id": "1", "start_ns": 0, "end_ns": 1}
 RATES = Rates(*map(Decimal, ("2", "10", "0.2", "2.5", "4")))

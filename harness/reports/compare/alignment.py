@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from harness.records import Turn
 from harness.reports.compare.rows import Row
-from harness.reports.figures import OPENING, REPEAT, SCENARIO, Selection
+from harness.reports.figures import OPENING, REPEAT, SCENARIO
+from harness.reports.selection import Selection
 
 
 def repeat_of(turn: Turn) -> str:

@@ -7,8 +7,8 @@ import msgspec
 from harness._files import read_text
 from harness.errors import HarnessError
 from harness.records import Run, Turn
-from harness.reports.figures import Selection
 from harness.reports.rewriting import anonymous
+from harness.reports.selection import Selection
 
 FORMAT_VERSION = 1
 

@@ -15,9 +15,9 @@ from harness.reports.compare.questions import Question, questions
 from harness.reports.compare.rows import Row
 from harness.reports.compare.run_sums import LongRun, RunSums
 from harness.reports.compare.steadying import steadied
-from harness.reports.figures import Selection
 from harness.reports.render import wording
 from harness.reports.savings.findings import Finding
+from harness.reports.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from harness.reports.compare.checks import Rate, Standing
 from harness.reports.compare.noise import is_noise, welch_p_value
 from harness.reports.compare.rows import Mean
 from harness.reports.compare.run_sums import LongRun, RunSums
-from harness.reports.figures import Figures, Selection, calls_of
+from harness.reports.figures import Figures, calls_of
 from harness.reports.ranking import cost_order, in_dollars
 from harness.reports.render import wording
 from harness.reports.savings.findings import Finding, findings
 from harness.reports.savings.misses import MissSum
+from harness.reports.selection import Selection
 from harness.reports.sources import PLACES
 
 

@@ -8,10 +8,11 @@ from harness.ledger import Ledger, Query, RunSummary
 from harness.records import Turn
 from harness.reports.causes import Bill
 from harness.reports.compare.checks import Rate
-from harness.reports.figures import Figures, Selection, calls_of
+from harness.reports.figures import Figures, calls_of
 from harness.reports.overview import overview
 from harness.reports.render import wording
 from harness.reports.savings import misses as cache
+from harness.reports.selection import Selection
 from harness.reports.sources import tokens_by_source
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from harness.cost.cache.shapes import system_of
 from harness.records import ModelCall
-from harness.reports.figures import Selection, calls_of
+from harness.reports.figures import calls_of
 from harness.reports.rewriting import with_calls
+from harness.reports.selection import Selection
 
 
 def steadied(selections: Sequence[Selection]) -> list[Selection]:

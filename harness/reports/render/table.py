@@ -46,6 +46,14 @@ class Percent:
 
 
 @dataclass(frozen=True)
+class More:
+    amount: int  # a change in a count
+
+    def __str__(self) -> str:
+        return f"{self.amount:+,}"
+
+
+@dataclass(frozen=True)
 class Bar:
     amount: float  # of the longest bar in its column; negative for a fall
 
@@ -54,7 +62,7 @@ class Bar:
         return ("█" * whole + _EIGHTHS[eighths]).rstrip()
 
 
-Value = str | int | float | Decimal | Money | Seconds | Percent | Bar | None  # None is unknown
+Value = str | int | float | Decimal | Money | Seconds | Percent | More | Bar | None  # None is unknown
 
 
 @dataclass(frozen=True)
@@ -254,7 +262,7 @@ def _csv_value(value: object) -> object:
             return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
         case Money():
             return decimal_text(value.usd)
-        case Seconds() | Percent():
+        case Seconds() | Percent() | More():
             return _csv_value(value.amount)
         case float():
             return f"{value:.6f}"

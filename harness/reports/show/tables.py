@@ -5,15 +5,16 @@ from itertools import accumulate, takewhile
 
 from harness.ledger import RunSummary
 from harness.records import Cycle, Run, Turn
-from harness.reports.figures import Figures, Selection, ToolUse, calls_of, is_fine, tool_use, versions
+from harness.reports.figures import Figures, ToolUse, calls_of, is_fine, tool_use, versions
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Drawing, Findings, Lead, Notes, Verbatim
 from harness.reports.render.drawings import source_bars, waterfall
-from harness.reports.render.table import Cell, Table
+from harness.reports.render.table import Cell, Row, Table
 from harness.reports.savings import misses as cache
 from harness.reports.savings.findings import findings
 from harness.reports.savings.tables import misses_table
 from harness.reports.selecting import Group
+from harness.reports.selection import Selection
 from harness.reports.show.billing import notable_items
 from harness.reports.show.steps import cycles_in_order, step_tree
 from harness.reports.show.transcript import transcript
@@ -65,9 +66,7 @@ def _total_row(turn: str, cycle: str, figures: Figures) -> list[Cell]:
 
 
 def groups_table(by: str, groups: Sequence[Group], title: str = "") -> Table:
-    rows: list[Sequence[Cell | str]] = [
-        (group.name, f"{group.turns:,}", *cells.spend(group.totals)) for group in groups
-    ]
+    rows: list[Row] = [(group.name, f"{group.turns:,}", *cells.spend(group.totals)) for group in groups]
     return Table((by, ">turns", *cells.SPEND_HEADINGS), rows, title)
 
 
