@@ -19,6 +19,7 @@ from dataclasses import replace
 from harness._settings import default_ledger
 from harness.capture.prompts import Prompts
 from harness.cost.attribution import InputSources, Request
+from harness.cost.price_file import PriceFile
 from harness.cost.prices import Prices
 from harness.ledger import Ledger
 from harness.records import Cycle, ModelCall, Origin, Run, Turn, Usage
@@ -56,7 +57,7 @@ def conversation(prompts, name, result_words, start_ns):
         who = replace(origin, conversation=name)
         started = time.thread_time()
         split = sources.split(request, usage)
-        call = prompts.explained(call, who, split, None, {})
+        call = prompts.explained(call, who, split, None, PriceFile())
         yield replace(call, input_sources=split.sources), time.thread_time() - started
 
 

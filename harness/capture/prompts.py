@@ -13,11 +13,11 @@ from tempfile import NamedTemporaryFile
 
 from harness._settings import LedgerLocation, environment, home
 from harness.cost.attribution import Split
-from harness.cost.cache.conversations import Conversations
 from harness.cost.cache.misses import Misses
-from harness.cost.cache.prompt import Point, Request
-from harness.cost.cache.rules import Overrides, own_rules
-from harness.cost.cache.shapes import write_shape
+from harness.cost.cache.prompt import Point, Prompt
+from harness.cost.cache.rules import own_rules
+from harness.cost.cache.shapes import Conversations, write_shape
+from harness.cost.price_file import PriceFile
 from harness.cost.sizes import KnownParts
 from harness.errors import HarnessError
 from harness.records import ModelCall, Origin
@@ -41,15 +41,15 @@ class Prompts:
         self._misses = Misses(_MOST_BLOCKS // 4)
 
     def explained(
-        self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None, rules: Overrides
+        self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None, file: PriceFile
     ) -> ModelCall:
         if call.usage is None:
             return call
         who = origin.agent, origin.conversation, self.known.fingerprints.key_id
-        own = own_rules(call.provider, call.billed_model, rules)
+        own = own_rules(call.provider, call.billed_model, file.cache, file.aliases)
         # What is remembered must not keep captured text alive.
         bare = replace(call, content={}) if call.content else call
-        request = Request(bare, call.usage, *who, split.head, split.history, points, own)
+        request = Prompt(bare, call.usage, *who, split.head, split.history, points, own)
         with self._lock:
             earlier = self._conversations.follow(request)
             miss = self._misses.explain(request, earlier, origin.run.label)

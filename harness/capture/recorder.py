@@ -87,7 +87,7 @@ class Recorder:
     ) -> ModelCall:
         """The priced call with its shape, and with the reason if it missed the cache."""
         try:
-            return self.prompts.explained(call, origin, split, points, self.prices.own.cache)
+            return self.prompts.explained(call, origin, split, points, self.prices.own)
         except Exception as error:
             self.health.failed("capture", error)
             return call

@@ -194,16 +194,13 @@ def _last_reply(messages: Sequence[Block]) -> int:
     return next((at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), -1)
 
 
-def _blocks(parts: Iterable[Part]) -> list[prompt.Block]:
-    return [
-        prompt.Block(
-            part.kind, part.fingerprint, int(part.tokens), part.source[len("tool:") :], part.characters
-        )
-        if part.source.startswith("tool:")
-        else prompt.Block(part.kind, part.fingerprint, int(part.tokens))
-        for part in parts
-        if part.kind
-    ]
+def _blocks(parts: Iterable[Part]) -> list[prompt.MessageBlock]:
+    def block(part: Part) -> prompt.MessageBlock:
+        tool = part.source.partition(":")[2]
+        sizes = (part.characters if tool else 0), part.media, part.text_tokens
+        return prompt.MessageBlock(part.kind, part.fingerprint, int(part.tokens), tool, *sizes)
+
+    return [block(part) for part in parts if part.kind]
 
 
 def _add(sources: Mapping[str, int], parts: Iterable[Part]) -> dict[str, int]:

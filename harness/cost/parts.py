@@ -35,8 +35,10 @@ class Part:
     fingerprint: int
     tokens: float = 0
     looseness: float = TEXT
-    kind: str = ""  # as in `prompt.Block`
+    kind: str = ""  # as in `prompt.MessageBlock`
     characters: int = 0
+    media: str = ""
+    text_tokens: int = 0
     marks: str = ""  # as in `prompt.SystemBlock`
     reasoning: bool = False
     sized: bool = False  # a bill has settled its tokens
@@ -59,7 +61,7 @@ class Fingerprints:
         return int.from_bytes(self._digest(packed))
 
     def marks(self, text: str) -> str:
-        pieces = [*(text[start:end] for start, end in prompt.stretches(len(text))), text[-128:]]
+        pieces = prompt.marked_pieces(text)
         digests = (b64encode(self._digest(piece.encode("utf-8", "replace"))) for piece in pieces)
         return b"".join(digest[: prompt.MARK_WIDTH] for digest in digests).decode()
 
@@ -101,6 +103,7 @@ def block_part(block: Block, role: str, opens_message: bool, fingerprints: Finge
 def estimate_block(part: Part, block: Block) -> None:
     frame = MESSAGE_FRAME * part.kind.isupper() + _TOOL_FRAME * ("toolResult" in block or "toolUse" in block)
     tokens, slack = float(frame), frame * MEASURED
+    part.media = prompt.media_of(block)
     for item in (block["toolResult"].get("content") or ()) if "toolResult" in block else (block,):
         if not item.keys().isdisjoint(_MEDIA):
             size, looseness = float(_MEDIA_GUESS), OPAQUE
@@ -108,6 +111,7 @@ def estimate_block(part: Part, block: Block) -> None:
             text = _text_of(item)
             size, looseness = text_tokens(text), TEXT
             part.characters += len(text)
+            part.text_tokens += round(size) if part.media else 0
         tokens, slack = tokens + size, slack + size * looseness
     part.tokens, part.looseness = tokens, slack / tokens if tokens else TEXT
 

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable, Sequence
 
-from harness.cost.cache.conversations import Recent
 from harness.cost.cache.prompt import Tool
+from harness.cost.cache.shapes import Recent
 from harness.cost.parts import MEASURED, MESSAGE_FRAME, TEXT, Block, Fingerprints, Part, tools_of
 
 _KNOWN_PARTS = 20_000
@@ -26,6 +26,7 @@ class KnownParts:
         if known := self._parts.get((model, part.fingerprint)):
             part.tokens, part.looseness, part.sized = known.tokens, known.looseness, True
             part.characters, part.marks = known.characters, known.marks
+            part.media, part.text_tokens = known.media, known.text_tokens
         return known is not None
 
     def remember(self, model: str, parts: Iterable[Part]) -> None:

@@ -10,7 +10,7 @@ from strands.session import FileSessionManager
 
 from harness._settings import default_ledger
 from harness.capture import prompts
-from harness.cost.cache.conversations import Recent
+from harness.cost.cache.shapes import Recent
 from harness.ledger import Ledger
 from harness.reports.compare.steadying import steadied
 from harness.reports.savings.misses import call_caches
@@ -202,7 +202,7 @@ def test_a_new_agent_for_each_request_has_the_same_sources_and_small_shapes():
     for one, other in zip(kept, rebuilt, strict=True):
         assert sum(other.resent_sources.values()) == pytest.approx(sum(one.resent_sources.values()), rel=0.01)
         assert other.input_sources["system"] == kept[0].input_sources["system"]
-    assert max(len(call.shape) for call in kept[1:] + rebuilt[1:]) < 220
+    assert max(len(call.shape) for call in kept[1:] + rebuilt[1:]) < 235
 
 
 def test_a_system_prompt_keeps_its_size_when_another_process_has_fewer_tools(observe, model):

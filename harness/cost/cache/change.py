@@ -8,7 +8,7 @@ from itertools import accumulate
 from math import ceil
 from typing import Literal
 
-from harness.cost.cache.prompt import TOOL_USE, UNKNOWN, USER, Block, Head, History
+from harness.cost.cache.prompt import TOOL_USE, UNKNOWN, USER, Head, History, MessageBlock
 
 CHARACTERS_PER_TOKEN = 4  # as Strands counts them when it shortens a result
 _CUT_NOTE_TOKENS = 15  # the result's frame, and the note that stands for what was cut
@@ -72,7 +72,7 @@ class Reshaper:
             self._starts[key] = _window_starts(history.blocks, window, self._change.trim_to or window)
         return self._starts[key][history.length]
 
-    def _capped(self, block: Block) -> int:
+    def _capped(self, block: MessageBlock) -> int:
         change = self._change
         if not block.characters or change.cap_tool not in (None, block.tool):
             return block.tokens
@@ -91,7 +91,7 @@ class Reshaper:
         return head
 
 
-def _window_starts(blocks: Sequence[Block], window: int, trim_to: int) -> list[int]:
+def _window_starts(blocks: Sequence[MessageBlock], window: int, trim_to: int) -> list[int]:
     """Where a request of each length starts, as Strands' sliding window trims after every turn.
 
     It cuts at a question, or failing that at a call of a tool.

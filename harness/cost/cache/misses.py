@@ -7,9 +7,9 @@ first difference between the two requests says why not.
 from collections.abc import Sequence
 from decimal import Decimal
 
-from harness.cost.cache.conversations import Earlier, Recent
-from harness.cost.cache.prompt import MARK_WIDTH, MESSAGES, Head, Request, SystemBlock, stretches
+from harness.cost.cache.prompt import MESSAGES, Head, Prompt, SystemBlock
 from harness.cost.cache.rules import FIVE_MINUTES, LOOKBACK, ONE_HOUR, Rules
+from harness.cost.cache.shapes import Earlier, Recent
 from harness.records import MILLION, CacheMiss, ModelCall
 
 _Reason = tuple[str, str]  # and its detail
@@ -22,10 +22,10 @@ class Misses:
     """Explains requests in turn. `most` bounds the blocks that it remembers."""
 
     def __init__(self, most: float = float("inf")) -> None:
-        self._latest: Recent[Request] = Recent(most)
+        self._latest: Recent[Prompt] = Recent(most)
 
-    def explain(self, request: Request, earlier: Earlier | None, label: str | None) -> CacheMiss | None:
-        """`earlier` is the request before it in its conversation, and `label` is its run's."""
+    def explain(self, request: Prompt, earlier: Earlier | None, label: str | None) -> CacheMiss | None:
+        """The request's miss, if any. `earlier` came before it in its conversation; `label` is its run's."""
         call = request.call
         scope = request.key, label, call.replay, call.provider, call.server, call.region
         same_head, same_agent = (*scope, call.billed_model, request.head.id), (*scope, request.agent)
@@ -52,18 +52,20 @@ def miss_cost(call: ModelCall, tokens: int) -> Decimal | None:
     return (paid + (tokens - written) * rates.input - tokens * rates.cache_read) / MILLION
 
 
-def _miss(request: Request, earlier: Earlier, rules: Rules) -> CacheMiss | None:
+def _miss(request: Prompt, earlier: Earlier, rules: Rules) -> CacheMiss | None:
     old, usage = earlier.request, request.usage
     if earlier.is_whole and old.head.id == request.head.id:
         could = min(old.usage.input_tokens, usage.input_tokens)
     else:
         totals = request.history.totals
         kept = sum(totals[run.start + run.length] - totals[run.start] for run in earlier.kept)
-        could = _billed(request, request.head.tokens + kept)
+        could = _billed(request, _lasting_tokens(request.head, old.head) + kept)
     slack = _SLACK + rules.step
     if could - usage.cache_read_tokens <= slack:
         return None
 
+    if rules.whole_requests and not earlier.kept:  # no entry ends where a new conversation could read it
+        return None
     if rules.automatic or (request.points and old.points):
         could, reason = _with_caching_on(request, earlier, rules, could)
     elif not request.points and _idle_seconds(old, request) <= (rules.lifetime_seconds or FIVE_MINUTES):
@@ -79,7 +81,7 @@ def _miss(request: Request, earlier: Earlier, rules: Rules) -> CacheMiss | None:
 
 
 def _with_caching_on(
-    request: Request, earlier: Earlier, rules: Rules, could: int
+    request: Prompt, earlier: Earlier, rules: Rules, could: int
 ) -> tuple[int, _Reason | None]:
     """How much it could have read, and why it did not."""
     old, read = earlier.request, request.usage.cache_read_tokens
@@ -107,11 +109,20 @@ def _with_caching_on(
         return could, None
     added = request.history.length - earlier.kept_blocks
     if not rules.automatic and earlier.kept and added >= LOOKBACK:
-        return could, ("unexplained", f"{added} new blocks, where the cache looks back about {LOOKBACK}")
+        return could, ("beyond_lookback", f"{added} new blocks, where the cache looks back about {LOOKBACK}")
     return could, ("unexplained", "the prefix was unchanged")
 
 
-def _change(request: Request, earlier: Earlier) -> _Reason | None:
+def _lasting_tokens(head: Head, old: Head) -> int:
+    """The size of a head without the text that is new in its system prompt, which no cache could hold."""
+    pairs = zip(head.system, old.system, strict=False)
+    changed = ((now, before) for now, before in pairs if now.fingerprint != before.fingerprint)
+    added = sum(block.tokens for block in head.system[len(old.system) :])
+    return head.tokens - added - sum(now.tokens - now.shared_tokens(before) for now, before in changed)
+
+
+def _change(request: Prompt, earlier: Earlier) -> _Reason | None:
+    """The first difference between two requests."""
     old = earlier.request
     if old.call.billed_model != request.call.billed_model:
         return "model_changed", f"from {old.call.billed_model}"
@@ -142,22 +153,18 @@ def _tools_change(old: Head, new: Head) -> str:
 
 
 def _system_change(old: Sequence[SystemBlock], new: Sequence[SystemBlock]) -> tuple[int, int]:
-    """The first difference lies between these numbers of tokens."""
+    """The numbers of tokens between which two system prompts first differ."""
     same = 0
     for before, now in zip(old, new, strict=False):
         if before.fingerprint != now.fingerprint:
-            for index, (start, end) in enumerate(stretches(now.characters) if before.marks else ()):
-                mark = slice(index * MARK_WIDTH, (index + 1) * MARK_WIDTH)
-                if before.marks[mark] != now.marks[mark]:
-                    low, high = (same + now.tokens * place // now.characters for place in (start, end))
-                    return low, high
-            return same, same + now.tokens
+            low, high = now.first_difference(before)
+            return same + low, same + high
         same += now.tokens
     return same, same
 
 
-def _history_change(request: Request, earlier: Earlier) -> str:
-    def messages(of: Request, end: int) -> int:
+def _history_change(request: Prompt, earlier: Earlier) -> str:
+    def messages(of: Prompt, end: int) -> int:
         return sum(block.kind.isupper() for block in of.history.blocks[:end])
 
     first, old = earlier.kept[0], earlier.request
@@ -172,7 +179,7 @@ def _history_change(request: Request, earlier: Earlier) -> str:
     return "edited at the first message"
 
 
-def _unchanged_tokens(request: Request, earlier: Earlier) -> int:
+def _unchanged_tokens(request: Prompt, earlier: Earlier) -> int:
     """The longest prefix that is the same, and that ends where Strands would put a cache point."""
     old, head = earlier.request, request.head
     if old.call.billed_model != request.call.billed_model or old.head.tools_id != head.tools_id:
@@ -183,16 +190,16 @@ def _unchanged_tokens(request: Request, earlier: Earlier) -> int:
 
 
 def _is_same_agent(old: Head, new: Head) -> bool:
-    """Many agents keep Strands' default name, so their prompts must be alike too."""
+    """Whether two heads of one name are one agent's. Many agents keep Strands' default name."""
     if old.system_fingerprints == new.system_fingerprints:
         return old.id == new.id or bool(old.tool_names & new.tool_names)
     return old.tool_names == new.tool_names and old.has_system_like(new)
 
 
-def _billed(request: Request, tokens: int) -> int:
-    """The sizes in a shape can drift from its bill, as when a provider drops old reasoning."""
+def _billed(request: Prompt, tokens: int) -> int:
+    """A size in a shape, scaled to the bill. The two drift apart when a provider drops old reasoning."""
     return tokens * request.usage.input_tokens // max(1, request.head.tokens + request.history.tokens)
 
 
-def _idle_seconds(old: Request, new: Request) -> float:
+def _idle_seconds(old: Prompt, new: Prompt) -> float:
     return (new.call.start_ns - old.call.start_ns) / 1e9

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -13,7 +16,11 @@ from harness.records import ModelCall, Usage
 
 TOOLS, SYSTEM, MESSAGES = range(3)  # the sections of a request, in the order in which they are cached
 USER, ASSISTANT, TOOL_USE, TOOL_RESULT, UNKNOWN = "uacr?"
+MEDIA, FILE = "mf"  # a file is a document that is not a PDF; Bedrock takes no cache point after one
 MARK_WIDTH = 2
+
+_SAMPLED_SENTENCES = 32
+_SENTENCE = re.compile(r"[^.\n。]{1,200}")
 
 
 class Tool(Struct, frozen=True, array_like=True, gc=False):
@@ -26,15 +33,49 @@ class SystemBlock(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     fingerprint: int
     tokens: int
     characters: int
-    marks: str = ""  # a short fingerprint of each of its `stretches`, and then one of its end
+    marks: str = ""  # a short fingerprint of each of its `marked_pieces`
+
+    def mark(self, index: int) -> str:
+        """The fingerprint of one of its `stretches`."""
+        return self.marks[index * MARK_WIDTH : (index + 1) * MARK_WIDTH]
+
+    @property
+    def sample(self) -> set[str]:
+        """The fingerprints of its sampled sentences. Older records have none."""
+        first = sum(1 for _ in stretches(self.characters))
+        return {self.mark(index) for index in range(first, len(self.marks) // MARK_WIDTH - 1)}
+
+    def first_difference(self, other: SystemBlock) -> tuple[int, int]:
+        """The numbers of tokens between which it first differs from another version."""
+        for index, (start, end) in enumerate(stretches(self.characters) if other.marks else ()):
+            if self.mark(index) != other.mark(index):
+                return self.tokens * start // self.characters, self.tokens * end // self.characters
+        return 0, self.tokens
+
+    def shared_tokens(self, other: SystemBlock) -> int:
+        """About how much of its text another version has too, in any place."""
+        sample = self.sample
+        if (differing := len(sample - other.sample)) <= 2:  # such as a time and a name
+            return min(self.tokens, other.tokens)
+        return max(self.first_difference(other)[0], round(self.tokens * (1 - differing / len(sample))))
 
 
-class Block(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class MessageBlock(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     kind: str  # USER, ASSISTANT and so on; in upper case if it is the first of its message
     fingerprint: int
     tokens: int
     tool: str = ""  # for a result: its tool, and the length of its text
     characters: int = 0
+    media: str = ""  # MEDIA or FILE, if it holds more than text
+    text_tokens: int = 0  # for a result with media: an estimate of its text alone
+
+
+def media_of(block: Mapping[str, Any]) -> str:
+    """`MessageBlock.media` for a block of a Strands message."""
+    if "document" in block and block["document"].get("format") != "pdf":
+        return FILE
+    items = (block["toolResult"].get("content") or ()) if "toolResult" in block else (block,)
+    return MEDIA * any(kind in item for item in items for kind in ("image", "document", "video", "audio"))
 
 
 class Point(NamedTuple):
@@ -46,7 +87,7 @@ class Point(NamedTuple):
 
 
 def strands_points(seconds: int) -> tuple[Point, ...]:
-    """Where `CacheConfig` puts them."""
+    """The points that `CacheConfig` gives a plain request."""
     return Point(TOOLS, 0, seconds), Point(SYSTEM, 0, seconds), Point(MESSAGES, 0, seconds)
 
 
@@ -64,6 +105,19 @@ def stretches(characters: int) -> Iterator[tuple[int, int]]:
         start = end
 
 
+def marked_pieces(text: str) -> list[str]:
+    """The pieces of a system prompt that get a mark: its `stretches`, a sample of sentences, and its end.
+
+    The sample goes by content and favours long sentences, so two versions share about as much of their
+    samples as of their text, however far that has shifted.
+    """
+    counts = Counter(_SENTENCE.findall(text))
+    sentences = [f"{nth}{sentence}" for sentence, count in counts.items() for nth in range(count)]
+    sentences.sort(key=lambda one: crc32(one.encode("utf-8", "replace")) / len(one))
+    pieces = [text[start:end] for start, end in stretches(len(text))]
+    return [*pieces, *sentences[:_SAMPLED_SENTENCES], text[-128:]]
+
+
 class Head:
     """What comes before the messages."""
 
@@ -78,11 +132,15 @@ class Head:
             self.id, self.tokens = chained(self.id, block.fingerprint), self.tokens + block.tokens
 
     def has_system_like(self, other: Head) -> bool:
-        """Two system prompts that start alike or end alike count as versions of one."""
+        """Whether two system prompts are versions of one: they start alike, end alike or share much."""
         if not (self.system and other.system):
             return False
-        starts_alike = self.system[0].marks[:MARK_WIDTH] == other.system[0].marks[:MARK_WIDTH]
-        return starts_alike or self.system[-1].marks[-MARK_WIDTH:] == other.system[-1].marks[-MARK_WIDTH:]
+        if self.system[0].mark(0) == other.system[0].mark(0):
+            return True
+        if self.system[-1].marks[-MARK_WIDTH:] == other.system[-1].marks[-MARK_WIDTH:]:
+            return True
+        pairs = zip(self.system, other.system, strict=False)
+        return any(len(one.sample & two.sample) >= _SAMPLED_SENTENCES // 4 for one, two in pairs)
 
     @property
     def tool_names(self) -> set[str]:
@@ -102,12 +160,12 @@ class History:
     __slots__ = ("blocks", "ids", "length", "totals", "unknown")
 
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[MessageBlock] = []
         self.ids, self.totals = [0], [0]
         self.length = 0
         self.unknown = 0  # how many blocks only stand in for ones whose record is gone
 
-    def extended(self, more: Iterable[Block]) -> History:
+    def extended(self, more: Iterable[MessageBlock]) -> History:
         new, end = History(), self.length
         if 0 < end == len(self.blocks):
             new.blocks, new.ids, new.totals = self.blocks, self.ids, self.totals
@@ -134,19 +192,19 @@ class History:
     def starts_with(self, other: History) -> bool:
         return other.length <= self.length and self.ids[other.length] == other.id
 
-    def runs_from(self, old: History) -> list[Run]:
+    def runs_from(self, old: History) -> list[Overlap]:
         """The stretches of this history that the old one had too, in order."""
         if self.starts_with(old):
-            return [Run(0, 0, old.length)] if old.length else []
+            return [Overlap(0, 0, old.length)] if old.length else []
         before = [block.fingerprint for block in old.blocks[: old.length]]
         now = [block.fingerprint for block in self.blocks[: self.length]]
         for start in range(1, len(before)):  # a sliding window, whose blocks may well repeat
             if before[start] in now[:1] and before[start:] == now[: len(before) - start]:
-                return [Run(0, start, len(before) - start)]
+                return [Overlap(0, start, len(before) - start)]
         places: dict[int, list[int]] = {}
         for index in reversed(range(len(before))):
             places.setdefault(before[index], []).append(index)
-        runs: list[Run] = []
+        runs: list[Overlap] = []
         next_old = 0
         for index, fingerprint in enumerate(now):
             left = places.get(fingerprint, [])
@@ -157,19 +215,19 @@ class History:
             if runs and left[-1] == next_old and runs[-1].start + runs[-1].length == index:
                 runs[-1] = runs[-1]._replace(length=runs[-1].length + 1)
             else:
-                runs.append(Run(index, left[-1], 1))
+                runs.append(Overlap(index, left[-1], 1))
             next_old = left[-1] + 1
         return runs
 
 
-class Run(NamedTuple):
+class Overlap(NamedTuple):
     start: int
     old_start: int
     length: int
 
 
 @dataclass(slots=True)
-class Request:
+class Prompt:
     """A call with its shape."""
 
     call: ModelCall
@@ -188,7 +246,7 @@ class Request:
 
     @property
     def rules(self) -> Rules | None:
-        """None for a model that is not known to have a cache."""
+        """How its model caches, or None if it is not known to."""
         call = self.call
         if call.replay and call.priced_as and not self.cached_tokens:
             return None  # its tokens stand in for another model's, and no cache had a part in them
@@ -199,7 +257,7 @@ class Request:
 
     @property
     def points(self) -> Sequence[Point]:
-        """Where the client does not show them, a bill with cached tokens stands for Strands' usual points."""
+        """Its cache points. Where the client does not show them, a bill with cached tokens implies them."""
         if self.sent_points is not None:
             return self.sent_points
         seconds = ONE_HOUR if self.usage.cache_write_1h_tokens else FIVE_MINUTES
@@ -207,7 +265,7 @@ class Request:
 
     @property
     def readable_ns(self) -> int:
-        """What it writes can be read once its reply starts."""
+        """When what it writes can first be read, which is when its reply starts."""
         call = self.call
         if call.first_chunk_seconds is None:
             return call.end_ns

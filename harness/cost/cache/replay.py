@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.cost.cache.change import Change, Reshaper
-from harness.cost.cache.conversations import Conversations, Earlier
 from harness.cost.cache.prompt import (
     MARK_WIDTH,
     MESSAGES,
@@ -13,12 +12,13 @@ from harness.cost.cache.prompt import (
     Head,
     History,
     Point,
-    Request,
+    Prompt,
     SystemBlock,
     strands_points,
     stretches,
 )
 from harness.cost.cache.rules import FIVE_MINUTES, LOOKBACK, ONE_HOUR, Rules
+from harness.cost.cache.shapes import Conversations, Earlier
 
 _POINTS = {"off": (), "5m": strands_points(FIVE_MINUTES), "1h": strands_points(ONE_HOUR)}
 
@@ -40,10 +40,10 @@ class Target(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
+class ReplayStep:
     """A request, with what a replay needs to know of the requests around it."""
 
-    request: Request
+    request: Prompt
     earlier: Earlier | None
     head: Head
     whole: History  # its history with whatever a window had dropped
@@ -58,10 +58,10 @@ class Step:
         return self.whole.length > self.request.history.length
 
 
-def steps_of(requests: Iterable[Request]) -> list[Step]:
+def steps_of(requests: Iterable[Prompt]) -> list[ReplayStep]:
     """The requests must be in the order in which they started."""
     conversations = Conversations()
-    steps: dict[int, Step] = {}
+    steps: dict[int, ReplayStep] = {}
     for request in requests:
         earlier, whole, call = conversations.follow(request), request.history, request.call
         if earlier and len(earlier.kept) == 1:
@@ -70,7 +70,7 @@ def steps_of(requests: Iterable[Request]) -> list[Step]:
             if only_slid and (old_start or before.is_trimmed):
                 whole = before.whole.extended(whole.blocks[length : whole.length])
         cache = hash((call.provider, call.server, call.region, call.billed_model))
-        steps[id(request)] = Step(
+        steps[id(request)] = ReplayStep(
             request, earlier, request.head, whole, request.rules, request.points, cache, request.readable_ns
         )
     found = list(steps.values())
@@ -81,7 +81,7 @@ def steps_of(requests: Iterable[Request]) -> list[Step]:
     return found
 
 
-def _measure_tools(steps: Sequence[Step]) -> None:
+def _measure_tools(steps: Sequence[ReplayStep]) -> None:
     """A read that ends where the system prompt changed gives the true size of the tools."""
     sizes, seen = {}, set()
     for step in steps:
@@ -160,7 +160,9 @@ class _Cache:
     def __init__(self) -> None:
         self._entries: dict[int, tuple[int, int]] = {}  # from when and until when each prefix can be read
 
-    def at_points(self, step: Step, prefixes: _Prefixes, points: Sequence[Point], rules: Rules) -> Input:
+    def at_points(
+        self, step: ReplayStep, prefixes: _Prefixes, points: Sequence[Point], rules: Rules
+    ) -> Input:
         """Reads the longest entry near a point, and writes one at each point."""
         read = cached = for_an_hour = 0
         ends = []
@@ -179,7 +181,7 @@ class _Cache:
             self._keep(step, prefixes.id(number), seconds)
         return Input(0, read, cached - read, max(0, for_an_hour - read))
 
-    def by_itself(self, step: Step, prefixes: _Prefixes, rules: Rules) -> Input:
+    def by_itself(self, step: ReplayStep, prefixes: _Prefixes, rules: Rules) -> Input:
         """Reads the longest prefix that it has, and keeps every prefix."""
         hit, tokens = self._find(step, prefixes, prefixes.last, -1), prefixes.tokens(prefixes.last)
         read = 0 if hit is None else prefixes.tokens(hit)
@@ -188,20 +190,20 @@ class _Cache:
             self._keep(step, prefixes.id(number), rules.lifetime_seconds or FIVE_MINUTES)
         return Input(0, read, tokens - read if tokens >= rules.minimum else 0)
 
-    def _find(self, step: Step, prefixes: _Prefixes, longest: int, too_short: int) -> int | None:
+    def _find(self, step: ReplayStep, prefixes: _Prefixes, longest: int, too_short: int) -> int | None:
         now = step.request.call.start_ns
         for number in range(longest, max(-1, too_short), -1):
             if (entry := self._entries.get(prefixes.id(number))) and entry[0] <= now <= entry[1]:
                 return number
         return None
 
-    def _keep(self, step: Step, prefix: int, seconds: int) -> None:
+    def _keep(self, step: ReplayStep, prefix: int, seconds: int) -> None:
         now, entry = step.request.call.start_ns, self._entries.get(prefix)
         readable = entry[0] if entry and now <= entry[1] else step.readable_ns
         self._entries[prefix] = readable, now + seconds * 10**9
 
 
-def replay(steps: Iterable[Step], change: Change, target: Target | None = None) -> Iterator[Input]:
+def replay(steps: Iterable[ReplayStep], change: Change, target: Target | None = None) -> Iterator[Input]:
     """What each step would be billed for. `target` is the model that the change names."""
     reshaper, cache = Reshaper(change), _Cache()
     known_stops: dict[tuple[Head, int], _Stops] = {}
@@ -233,7 +235,7 @@ def replay(steps: Iterable[Step], change: Change, target: Target | None = None) 
         yield Input(tokens, int(read * scale), int(written * scale), int(written_1h * scale))
 
 
-def _outside_read(step: Step, head: Head, prefixes: _Prefixes) -> int:
+def _outside_read(step: ReplayStep, head: Head, prefixes: _Prefixes) -> int:
     """The traffic outside the replay is taken to have had the same change."""
     read, was = step.read_from_outside, step.head
     if read <= was.tokens:

@@ -1,17 +1,24 @@
-"""A request's shape as its record holds it: only what differs from an earlier request, its base."""
+"""Finds the earlier request that a request follows, and stores a shape as what differs from that base.
 
-from collections.abc import Iterator, Mapping
+Requests are matched by what they send, so conversations need no names.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from harness.cost.cache.prompt import (
+    ASSISTANT,
+    TOOL_USE,
     UNKNOWN,
-    Block,
     Head,
     History,
+    MessageBlock,
+    Overlap,
     Point,
-    Request,
-    Run,
+    Prompt,
     SystemBlock,
     Tool,
     chained,
@@ -19,9 +26,93 @@ from harness.cost.cache.prompt import (
 from harness.cost.cache.rules import Rules
 from harness.records import ModelCall, Turn
 
+T = TypeVar("T")
+
+_FURTHEST = 128  # the most blocks that are searched for the end of an earlier request
+_REPLIES = (ASSISTANT.upper(), TOOL_USE.upper())
+
+
+class Recent(Generic[T]):
+    """A mapping that forgets its oldest values once their weights add up to more than `most`."""
+
+    def __init__(self, most: float) -> None:
+        self._values: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._room = most
+
+    def get(self, key: Hashable) -> T | None:
+        found = self._values.get(key)
+        return found[0] if found else None
+
+    def put(self, key: Hashable, value: T, weight: int = 1) -> None:
+        self.forget(key)
+        self._values[key] = value, weight
+        self._room -= weight
+        while self._room < 0 and len(self._values) > 1:
+            self._room += self._values.popitem(last=False)[1][1]
+
+    def forget(self, key: Hashable) -> None:
+        if found := self._values.pop(key, None):
+            self._room += found[1]
+
+
+class Earlier(NamedTuple):
+    request: Prompt
+    kept: list[Overlap]  # what the later request has of its history
+
+    @property
+    def kept_blocks(self) -> int:
+        return sum(run.length for run in self.kept)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the later request starts with all of this one's history."""
+        return self.kept == [(0, 0, self.request.history.length)]
+
+
+class Conversations:
+    """The latest request of each conversation. `most` bounds the blocks that it remembers."""
+
+    def __init__(self, most: float = float("inf")) -> None:
+        self._latest: Recent[Prompt] = Recent(3 * most)  # each stands under three keys
+
+    def follow(self, request: Prompt) -> Earlier | None:
+        """The request that this one goes on from, whose place it takes."""
+        history = request.history
+        named = self._latest.get((request.key, request.agent, request.conversation))
+        alike = self._by_content(history)
+        candidates = [alike] if alike is named else [alike, named]
+        found = [Earlier(one, history.runs_from(one.history)) for one in candidates if one]
+        earlier = max(found, key=lambda one: one.kept_blocks, default=None)
+        if earlier and earlier.kept:
+            for key in _keys(earlier.request):
+                if self._latest.get(key) is earlier.request:
+                    self._latest.forget(key)
+        for key in _keys(request):
+            self._latest.put(key, request, history.length + len(request.head.tools) + 10)
+        return earlier if earlier and earlier.kept else None
+
+    def _by_content(self, history: History) -> Prompt | None:
+        """The request that ended just before one of this history's replies."""
+        for end in range(history.length - 1, max(0, history.length - _FURTHEST), -1):
+            if history.blocks[end].kind in _REPLIES and (
+                found := self._latest.get(history.ids[end]) or self._latest.get(_ending(history, end))
+            ):
+                return found
+        return None
+
+
+def _ending(history: History, end: int) -> Hashable:
+    """The last few blocks of a prefix, which tell a history whose start has changed."""
+    return tuple([block.fingerprint for block in history.blocks[max(0, end - 3) : end]])
+
+
+def _keys(request: Prompt) -> tuple[Hashable, ...]:
+    history = request.history
+    return (request.key, request.agent, request.conversation), history.id, _ending(history, history.length)
+
 
 class _Shape(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """Fields are stored by position: add new ones at the end, with a default."""
+    """A stored shape. Its fields go by position: add new ones at the end, with a default."""
 
     key: int
     tools_id: int
@@ -30,8 +121,8 @@ class _Shape(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     points: tuple[Point, ...] | None
     history_id: int
     base_id: int
-    kept: tuple[Run, ...]
-    new: tuple[Block, ...]
+    kept: tuple[Overlap, ...]
+    new: tuple[MessageBlock, ...]
     tools: tuple[Tool, ...] | None = None  # None where the base had the same
     rules: Rules | None = None
 
@@ -40,10 +131,11 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(_Shape).decode
 
 
-def write_shape(request: Request, base: Request | None, kept: list[Run]) -> str:
+def write_shape(request: Prompt, base: Prompt | None, kept: list[Overlap]) -> str:
+    """The text that a record holds of this request."""
     head, history = request.head, request.history
     new, done = [], 0
-    for start, _, length in [*kept, Run(history.length, 0, 0)]:
+    for start, _, length in [*kept, Overlap(history.length, 0, 0)]:
         new += history.blocks[done:start]
         done = start + length
     system = tuple(head.system)
@@ -87,7 +179,7 @@ class ShapeReader:
         self._tools: dict[int, tuple[Tool, ...]] = {}
         self._marks: dict[int, str] = {}
 
-    def read(self, turn: Turn, call: ModelCall) -> Request | None:
+    def read(self, turn: Turn, call: ModelCall) -> Prompt | None:
         if not (call.usage and (shape := _read(call))):
             return None
         head = self._head(shape, turn.tool_specs)
@@ -98,7 +190,7 @@ class ShapeReader:
             history = History().extended(_blocks(shape, base, call.usage.input_tokens - head.tokens))
         self._histories[shape.history_id] = history
         who = turn.agent, turn.conversation
-        return Request(call, call.usage, *who, shape.key, head, history, shape.points, shape.rules)
+        return Prompt(call, call.usage, *who, shape.key, head, history, shape.points, shape.rules)
 
     def _head(self, shape: _Shape, turns_tools: Mapping[str, int]) -> Head:
         if shape.tools is not None:
@@ -117,8 +209,8 @@ class ShapeReader:
         return self._heads[key]
 
 
-def _blocks(shape: _Shape, base: History | None, tokens: int) -> Iterator[Block]:
-    """Where the base is gone, unknown blocks stand in for it, and share what the bill leaves for them."""
+def _blocks(shape: _Shape, base: History | None, tokens: int) -> Iterator[MessageBlock]:
+    """A shape's whole history. Where its base is gone, unknown blocks share what the bill leaves."""
     unknown_tokens = max(0, tokens - sum(block.tokens for block in shape.new))
     each = unknown_tokens // max(1, sum(run.length for run in shape.kept))
     used = position = 0
@@ -129,5 +221,5 @@ def _blocks(shape: _Shape, base: History | None, tokens: int) -> Iterator[Block]
             yield from base.blocks[old_start : old_start + length]
         else:
             places = range(old_start, old_start + length)
-            yield from (Block(UNKNOWN, chained(shape.base_id, place), each) for place in places)
+            yield from (MessageBlock(UNKNOWN, chained(shape.base_id, place), each) for place in places)
     yield from shape.new[used:]

@@ -6,8 +6,8 @@ from dataclasses import replace
 from statistics import median
 
 from harness.cost.cache.change import CHARACTERS_PER_TOKEN, Change
-from harness.cost.cache.prompt import MESSAGES, Block, Head
-from harness.cost.cache.replay import Step
+from harness.cost.cache.prompt import MESSAGES, Head, MessageBlock
+from harness.cost.cache.replay import ReplayStep
 from harness.cost.cache.rules import ONE_HOUR
 from harness.records import Turn
 from harness.reports.savings.advice import SetUp
@@ -22,7 +22,7 @@ _STRANDS_TOOLS = (
 )
 
 
-def set_up_of(steps: Sequence[Step], turns: Sequence[Turn]) -> SetUp:
+def set_up_of(steps: Sequence[ReplayStep], turns: Sequence[Turn]) -> SetUp:
     call = steps[0].request.call
     return SetUp(
         call.provider,
@@ -31,10 +31,10 @@ def set_up_of(steps: Sequence[Step], turns: Sequence[Turn]) -> SetUp:
     )
 
 
-def some_conversations(steps: Sequence[Step], most: int) -> Sequence[Step]:
+def some_conversations(steps: Sequence[ReplayStep], most: int) -> Sequence[ReplayStep]:
     """About `most` steps, as whole conversations spread evenly over the traffic."""
     every, count = len(steps) // most + 1, 0
-    chosen: dict[int, Step] = {}
+    chosen: dict[int, ReplayStep] = {}
     for step in steps:
         count += not step.earlier
         if id(step.earlier.request) in chosen if step.earlier else (count - 1) % every == 0:
@@ -42,16 +42,16 @@ def some_conversations(steps: Sequence[Step], most: int) -> Sequence[Step]:
     return list(chosen.values())[: 2 * most]
 
 
-def takes_points(step: Step) -> bool:
+def takes_points(step: ReplayStep) -> bool:
     return bool(step.rules and not step.rules.automatic)
 
 
-def has_hour_rate(steps: Sequence[Step]) -> bool:
+def has_hour_rate(steps: Sequence[ReplayStep]) -> bool:
     rates = (step.request.call.rates for step in steps if takes_points(step))
     return all(rate.cache_write_1h > rate.cache_write for rate in rates if rate)
 
 
-def caching(steps: Sequence[Step]) -> list[Change]:
+def caching(steps: Sequence[ReplayStep]) -> list[Change]:
     """The settings of the cache that it does not have already."""
     if not (steps := [step for step in steps if takes_points(step)]):
         return []
@@ -61,32 +61,32 @@ def caching(steps: Sequence[Step]) -> list[Change]:
     return changes + [Change(cache="off")] * any(step.points for step in steps)
 
 
-def safe_changes(steps: Sequence[Step]) -> list[Change]:
+def safe_changes(steps: Sequence[ReplayStep]) -> list[Change]:
     """Those that the model cannot notice, the smallest first. The first is no change."""
     caches = [Change(), *caching(steps)]
     return caches + [replace(one, sort_tools=True) for one in caches if tools_change_order(steps)]
 
 
-def _caches_messages(step: Step) -> bool:
+def _caches_messages(step: ReplayStep) -> bool:
     return bool(step.points) and max(step.points).section == MESSAGES
 
 
-def _heads(steps: Sequence[Step]) -> Collection[Head]:
+def _heads(steps: Sequence[ReplayStep]) -> Collection[Head]:
     return {step.head for step in steps}
 
 
-def tools_change_order(steps: Sequence[Step]) -> bool:
+def tools_change_order(steps: Sequence[ReplayStep]) -> bool:
     orders = {tuple(tool.name for tool in head.tools) for head in _heads(steps)}
     return len(orders) > len({frozenset(order) for order in orders})
 
 
-def system_changes(steps: Sequence[Step]) -> bool:
+def system_changes(steps: Sequence[ReplayStep]) -> bool:
     """More often than a release or two would explain."""
     versions = {(step.request.agent, step.request.key, *step.head.system_fingerprints) for step in steps}
     return any(count > 2 for count in Counter(version[:2] for version in versions).values())
 
 
-def windows(steps: Sequence[Step]) -> list[Change]:
+def windows(steps: Sequence[ReplayStep]) -> list[Change]:
     """A window that slides in every turn loses the cache in every turn, so these trim in steps."""
     trimmed = [step for step in steps if step.is_trimmed]
     longest = max(trimmed or steps, key=lambda step: step.request.history.length).request.history
@@ -98,8 +98,8 @@ def windows(steps: Sequence[Step]) -> list[Change]:
     return [Change(window=_SHORT_WINDOW, trim_to=_SHORT_WINDOW // 2)] * (messages > _SHORT_WINDOW)
 
 
-def large_results(steps: Sequence[Step]) -> list[Block]:
-    def new_blocks() -> Iterator[Block]:
+def large_results(steps: Sequence[ReplayStep]) -> list[MessageBlock]:
+    def new_blocks() -> Iterator[MessageBlock]:
         for step in steps:
             history = step.request.history
             yield from history.blocks[step.earlier.kept_blocks if step.earlier else 0 : history.length]
@@ -107,13 +107,13 @@ def large_results(steps: Sequence[Step]) -> list[Block]:
     return [block for block in new_blocks() if block.tool and block.tokens >= LARGE_RESULT_TOKENS]
 
 
-def cap_for(results: Sequence[Block]) -> int:
+def cap_for(results: Sequence[MessageBlock]) -> int:
     """About a quarter of the usual result, as a round number."""
     quarter = median(block.characters for block in results) / CHARACTERS_PER_TOKEN / 4
     return max(_SMALLEST_CAP, int(round(quarter, -2)))
 
 
-def unused_tools(steps: Sequence[Step], used: Collection[str]) -> tuple[str, ...]:
+def unused_tools(steps: Sequence[ReplayStep], used: Collection[str]) -> tuple[str, ...]:
     return tuple(
         sorted({tool.name for head in _heads(steps) for tool in head.tools}.difference(used, _STRANDS_TOOLS))
     )

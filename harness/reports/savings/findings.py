@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from harness.cost.cache.change import Change
-from harness.cost.cache.prompt import Block
-from harness.cost.cache.replay import Step
+from harness.cost.cache.prompt import MessageBlock
+from harness.cost.cache.replay import ReplayStep
 from harness.records import ModelCall, Totals, Turn
 from harness.reports.figures import calls_of, tool_calls_of
 from harness.reports.ranking import in_dollars
@@ -49,7 +49,7 @@ class Finding:
 def findings(turns: Sequence[Turn], used_elsewhere: Collection[str] = ()) -> list[Finding]:
     """If the turns are a sample, `used_elsewhere` has the tools that the other turns called."""
     totals = Totals.of(calls_of(turns))
-    steps: defaultdict[str, list[Step]] = defaultdict(list)
+    steps: defaultdict[str, list[ReplayStep]] = defaultdict(list)
     for step in Traffic.of(turns, assume=True).steps:
         steps[step.request.agent].append(step)
     own_turns: defaultdict[str, list[Turn]] = defaultdict(list)
@@ -73,7 +73,7 @@ def findings(turns: Sequence[Turn], used_elsewhere: Collection[str] = ()) -> lis
 class _Agent:
     """Tries changes on one agent's calls, with the cache model."""
 
-    def __init__(self, name: str, steps: Sequence[Step], turns: Sequence[Turn]) -> None:
+    def __init__(self, name: str, steps: Sequence[ReplayStep], turns: Sequence[Turn]) -> None:
         self._name, self._steps, self._turns = name, steps, turns
         self._traffic = Traffic(steps)
         self._set_up = candidates.set_up_of(steps, turns)
@@ -130,7 +130,7 @@ class _Agent:
             yield from self._finding("unused_tools", evidence, action, change)
 
     def large_results(self) -> Iterator[Finding]:
-        by_tool: defaultdict[str, list[Block]] = defaultdict(list)
+        by_tool: defaultdict[str, list[MessageBlock]] = defaultdict(list)
         for block in candidates.large_results(self._steps):
             by_tool[block.tool].append(block)
         largest = sorted(by_tool, key=lambda tool: -sum(block.tokens for block in by_tool[tool]))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from harness._text import decimal_text
-from harness.cost.cache.conversations import Conversations
 from harness.cost.cache.misses import Misses
 from harness.cost.cache.rules import ONE_HOUR
+from harness.cost.cache.shapes import Conversations
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, ModelCall, Run, Turn
 from harness.reports.figures import calls_of
@@ -23,6 +23,7 @@ REASONS = {
     "model_changed": "The model changed",
     "expired": "The entry had expired",
     "below_minimum": "The prefix is too short to be cached",
+    "beyond_lookback": "One step added more blocks than the cache looks back",
     "not_enabled": "Caching is not turned on",
     "unexplained": "The requests show no reason",
 }

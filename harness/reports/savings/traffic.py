@@ -8,8 +8,17 @@ from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 from harness.cost.cache.change import CHARACTERS_PER_TOKEN, Change
-from harness.cost.cache.prompt import TOOL_RESULT, USER, Block, Head, History, Request, SystemBlock, Tool
-from harness.cost.cache.replay import Input, Step, Target, replay, steps_of
+from harness.cost.cache.prompt import (
+    TOOL_RESULT,
+    USER,
+    Head,
+    History,
+    MessageBlock,
+    Prompt,
+    SystemBlock,
+    Tool,
+)
+from harness.cost.cache.replay import Input, ReplayStep, Target, replay, steps_of
 from harness.cost.cache.rules import listed_rules, own_rules, usual_rules
 from harness.cost.cache.shapes import ShapeReader
 from harness.cost.names import split_name
@@ -33,7 +42,7 @@ def own_calls(turns: Iterable[Turn]) -> list[tuple[Turn, ModelCall]]:
     return sorted(pairs, key=lambda pair: pair[1].start_ns)
 
 
-def requests_of(turns: Iterable[Turn], *, assume: bool = False) -> Iterator[Request]:
+def requests_of(turns: Iterable[Turn], *, assume: bool = False) -> Iterator[Prompt]:
     """With `assume`, a call with no shape gets one from its input sources, as if its prefix were stable."""
     reader, assumed = ShapeReader(), _AssumedShapes()
     for turn, call in own_calls(turns):
@@ -48,7 +57,7 @@ class _AssumedShapes:
         self._last: dict[tuple[str, str], tuple[History, Counter[str]]] = {}
         self._heads: dict[object, Head] = {}
 
-    def read(self, turn: Turn, call: ModelCall) -> Request | None:
+    def read(self, turn: Turn, call: ModelCall) -> Prompt | None:
         if not (call.usage and call.input_sources):
             return None
         sources = Counter(call.input_sources)
@@ -62,22 +71,22 @@ class _AssumedShapes:
             history, sent = History(), Counter()
         history = history.extended(_block(call, *item) for item in (sources - sent).items())
         self._last[turn.agent, turn.conversation] = history, sources
-        return Request(
+        return Prompt(
             call, call.usage, turn.agent, turn.conversation, self.KEY, self._heads[key], history, None
         )
 
 
-def is_assumed(step: Step) -> bool:
+def is_assumed(step: ReplayStep) -> bool:
     return step.request.key == _AssumedShapes.KEY
 
 
-def _block(call: ModelCall, source: str, tokens: int) -> Block:
+def _block(call: ModelCall, source: str, tokens: int) -> MessageBlock:
     fingerprint = hash((call.span_id, call.start_ns, source))
     if source.startswith("tool:"):
-        return Block(
+        return MessageBlock(
             TOOL_RESULT, fingerprint, tokens, source.removeprefix("tool:"), tokens * CHARACTERS_PER_TOKEN
         )
-    return Block(USER, fingerprint, tokens)
+    return MessageBlock(USER, fingerprint, tokens)
 
 
 @dataclass(frozen=True)
@@ -92,7 +101,7 @@ class Outcome:
 class Traffic:
     """Requests to replay. Without `prices`, each keeps the rates that it was billed at."""
 
-    def __init__(self, steps: Sequence[Step], prices: "Prices | None" = None) -> None:
+    def __init__(self, steps: Sequence[ReplayStep], prices: "Prices | None" = None) -> None:
         self.steps, self.prices = steps, prices
         self._outcomes: dict[Change, Outcome] = {}
         self._listed: dict[object, _PerToken] = {}
