@@ -1,4 +1,4 @@
-"""The options that choose turns across runs. `analysis.filters` reads their values."""
+"""The options that choose turns across runs. `reports.filters` reads their values."""
 
 import click
 
@@ -6,18 +6,21 @@ from harness.cli._output import options
 from harness.reports.filters import MODES
 
 since_option = click.option(
-    "--since", metavar="WHEN", help="Only turns since an age (12h, 7d), a date (2026-12-01) or `all`."
+    "--since", metavar="WHEN", help="Only turns since an age (12h, 7d), a date, `yesterday` or `all`."
 )
 until_option = click.option("--until", metavar="WHEN", help="Only turns that started before this.")
 where_option = click.option(
     "--where",
     metavar="KEY=VALUE",
     multiple=True,
-    help="Only turns with this tag, user, conversation, agent, model, version or stop_reason.",
+    help="Only turns with this tag, user, conversation, agent, model, version or stop_reason. "
+    "KEY!=VALUE leaves them out.",
 )
-filter_options = options(
+conversation_option = click.option("--conversation", metavar="ID", help="Only this conversation.")
+turn_options = options(
     since_option,
     until_option,
+    conversation_option,
     click.option("--label", multiple=True, help="Only the runs with this label."),
     click.option("--run", metavar="RUN", help="Only this run."),
     where_option,
@@ -32,8 +35,10 @@ filter_options = options(
         flag_value="",
         help="Only turns in which this tool, or any tool, failed.",
     ),
+    click.option(
+        "--repeated", is_flag=True, help="Only turns that called a tool twice with the same arguments."
+    ),
     click.option("--trace", metavar="ID", help="Only turns with this trace or span id, or its start."),
-    click.option("--text", metavar="WORDS", help="Only turns whose captured text has all these words."),
     click.option(
         "--score",
         metavar="TEST",
@@ -45,6 +50,11 @@ filter_options = options(
         type=click.Choice(["known", "unknown"]),
         help="Only turns whose cost is all known, or is not.",
     ),
+)
+# `show --text` prints text, so `show` alone cannot search it.
+filter_options = options(
+    turn_options,
+    click.option("--text", metavar="WORDS", help="Only turns whose captured text has all these words."),
 )
 
 

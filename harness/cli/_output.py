@@ -12,6 +12,7 @@ import click
 from rich.console import Console
 
 from harness._settings import default_ledger
+from harness._text import printable
 from harness.errors import HarnessError
 from harness.ledger import Ledger
 from harness.reports.render.blocks import Block, blocks_as_markdown, print_blocks
@@ -55,13 +56,19 @@ class Output:
         document: Callable[[], object],
         rows: Callable[[], Table | Sequence[dict[str, object]]],
         page: Callable[[int | None], Sequence[Block]],
+        notes: Sequence[str] = (),
     ) -> None:
-        """Builds only the form that was asked for. `page` takes the terminal's width, if there is one."""
+        """Builds and prints the form that was asked for.
+
+        `page` takes the terminal's width, if there is one. With CSV, the `notes` go to stderr.
+        """
         if self.as_json:
             print_json(document())
         elif self.as_csv:
             table = rows()
             click.echo((table.csv() if isinstance(table, Table) else csv_text(table)).encode(), nl=False)
+            for note in notes:
+                click.echo(printable(note), err=True)
         elif self.as_markdown:
             click.echo(blocks_as_markdown(page(None)).encode())
         else:

@@ -15,13 +15,13 @@ from harness.reports.compare.alignment import is_scripted
 from harness.reports.compare.baseline import baseline_text
 from harness.reports.compare.check_tables import check_summary
 from harness.reports.compare.comparison import Comparison, compare
-from harness.reports.compare.difference import Side
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate, caveats
 from harness.reports.compare.run_sums import LongRun, long_run
+from harness.reports.filters import choose
 from harness.reports.render.blocks import Block
-from harness.reports.selecting import Group, GroupBy, group
-from harness.reports.selection import Selection
+from harness.reports.render.table import Table
+from harness.reports.selection import Selection, load
 from harness.reports.show import tables as runs
 
 _LISTED_IN_JSON = 25_000  # turns of one run
@@ -75,11 +75,14 @@ def command(
     if reading.html:
         from harness.web.files import comparison_file  # the templates take a moment to load
 
-        notes = [*reading.narrowing, *(f"Gate failed: {failure}" for failure in failures)]
+        notes = [*reading.filters.notes, *(f"Gate failed: {failure}" for failure in failures)]
         page = comparison_file(comparison, by=None if comparison.sampled else reading.by, notes=notes)
         write_html(reading.html, page, [side.selection for side in comparison.sides])
     sides = zip(comparison.sides, loaded, strict=True)
-    grouped = [(side, _groups(side, query, reading.by)) for side, (_, query) in sides if reading.by]
+    grouped = {
+        side.name: load(open_ledger(), q, most=0) if side.sampled else side.selection
+        for side, (_, q) in sides
+    }
     gate = {"gate": {"passed": not failures, "failures": failures}} if gates else {}
     _print(reading, comparison, grouped, gate)
     for failure in failures:
@@ -110,9 +113,9 @@ def _load(reading: Reading, names: Sequence[str], *, read_all: bool | None) -> l
     most = _LISTED_IN_JSON if reading.as_json and read_all is None else overview.LOADED_WHOLE
     ledger, loaded = open_ledger(), []
     for name in names:
-        query = reading.query(ledger, summary := ledger.find(name))
+        query, summary = choose(ledger, name, reading.filters)[0], ledger.find(name)
         is_long = summary.turns > most and ledger.count_turns(query) > most
-        run = long_run(ledger, summary, query) if is_long else reading.selection(ledger, summary, query, name)
+        run = long_run(ledger, summary, query) if is_long else reading.load(name)
         loaded.append((run, query))
     runs = [run for run, _ in loaded]
     if any(isinstance(run, LongRun) for run in runs) and any(is_scripted(runs[0], run) for run in runs):
@@ -120,31 +123,31 @@ def _load(reading: Reading, names: Sequence[str], *, read_all: bool | None) -> l
     return loaded
 
 
-def _groups(side: Side, query: Query, by: GroupBy) -> list[Group]:
-    return overview.groups(open_ledger(), query, by) if side.sampled else group(side.selection.turns, by)
-
-
 def _print(
     reading: Reading,
     comparison: Comparison,
-    grouped: Sequence[tuple[Side, Sequence[Group]]],
+    grouped: Mapping[str, Selection],
     extra: Mapping[str, object],
 ) -> None:
     by = reading.by
 
     def document() -> object:
-        groups = {"groups": {side.name: documents.groups(groups) for side, groups in grouped}} if by else {}
+        groups = (
+            {"groups": {name: documents.groups(one.groups(by)) for name, one in grouped.items()}}
+            if by
+            else {}
+        )
         return comparison_document(comparison) | groups | dict(extra)
 
-    def rows() -> Sequence[dict[str, object]]:
+    def rows() -> Table | Sequence[dict[str, object]]:
         if by:
-            return [row for side, groups in grouped for row in runs.group_rows(side.selection, by, groups)]
+            return runs.groups_table(grouped, by)
         return comparisons.comparison_rows(comparison)
 
     def page(_: int | None) -> Sequence[Block]:
         if not by:
             return comparisons.comparison_report(comparison, limit=reading.limit)
-        tables = (runs.groups_table(by, groups, side.name) for side, groups in grouped)
+        tables = (runs.groups_table({name: one}, by, name) for name, one in grouped.items())
         return [*comparisons.comparison_heading(comparison), *check_summary(comparison), *tables]
 
     reading.output.print(document=document, rows=rows, page=page)

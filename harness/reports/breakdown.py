@@ -11,7 +11,7 @@ from harness.reports.overview import Overview
 from harness.reports.render import wording
 from harness.reports.savings import misses as cache
 from harness.reports.savings.findings import Finding, findings
-from harness.reports.show import billing
+from harness.reports.show import steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Breakdown:
     findings: Sequence[Finding]
     misses: Sequence[cache.MissSum]
     sample_note: str = ""
-    bill: Sequence[billing.Item] = ()
+    bill: Sequence[steps.Item] = ()
     versions: Sequence[str] = ()
 
     @classmethod
@@ -36,7 +36,6 @@ class Breakdown:
             tools=tool_use(turns),
             findings=findings(turns),
             misses=cache.misses(turns),
-            bill=billing.notable_items(calls),
             versions=wording.versions(versions(turns)),
         )
 

@@ -7,20 +7,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from harness._text import decimal_text
-from harness.ledger import RunSummary
+from harness.ledger import Group, RunSummary
 from harness.records import Cycle, ModelCall, Run, Step, ToolCall, Totals, Turn
-from harness.reports.figures import ToolUse, calls_of, tool_use, versions
+from harness.reports.figures import ToolUse, calls_of, versions
 from harness.reports.render import wording
 from harness.reports.savings import misses as cache
-from harness.reports.savings.findings import Finding, findings
-from harness.reports.selecting import Group
+from harness.reports.savings.findings import Finding
 from harness.reports.selection import Selection
-from harness.reports.sources import cost_by_source, input_by_source
 
 Document = dict[str, Any]
 
+_RARE_GAPS = ("pruned_turns", "unknown_charges", "lost_lines")
 
-def run_summary(summary: RunSummary) -> Document:
+
+def run_summary(summary: RunSummary, checked: tuple[int, int]) -> Document:
     return {
         **run_identity(summary.run),
         "turns": summary.turns,
@@ -28,29 +28,41 @@ def run_summary(summary: RunSummary) -> Document:
         **spend(summary.totals),
         "models": list(summary.models),
         "stop_reasons": summary.stop_reasons,
+        "checks": checks(*checked),
         "replay": "replay" in summary.modes,
         "priced_as": ", ".join(summary.priced_as) or None,
     }
 
 
-def run(selection: Selection) -> Document:
-    turns = selection.turns
-    calls = list(calls_of(turns))
+def run(selection: Selection, *, limit: int | None = None, notes: Sequence[str] = ()) -> Document:
+    summary, turns = selection.summary, selection.turns
+    sample = [f"The findings are {selection.sample_note}."] if selection.sample_note else []
     return {
         **run_identity(selection.run),
+        "runs": selection.runs,
+        "turn_count": summary.figures.turns,
         "pruned_turns": selection.pruned_turns,
-        **spend(Totals.of(calls)),
-        "replay": any(call.replay for call in calls),
-        "priced_as": ", ".join(sorted({call.priced_as for call in calls if call.priced_as})) or None,
-        "notes": [*wording.notes(turns), wording.ESTIMATE_NOTE, *cache.notes(turns)],
-        "input_sources": input_by_source(calls),
-        "cost_by_source": {name: decimal_text(cost) for name, cost in cost_by_source(calls).items()},
+        **spend(summary.totals),
+        "replay": any(call.replay for call in calls_of(turns)),
+        "priced_as": ", ".join(summary.priced_as) or None,
+        "notes": [*notes, *selection.notes, *sample, wording.ESTIMATE_NOTE, *cache.notes(turns)],
+        "checks": checks(*selection.checks),
+        "input_sources": summary.input_tokens,
+        "cost_by_source": {
+            name: decimal_text(one.cost.usd)
+            for name, one in summary.sources.items()
+            if one.cost.usd is not None
+        },
         "versions": versions(turns),
-        "tools": tools(tool_use(turns)),
-        "cache_misses": [one.document() for one in cache.misses(turns)],
-        "findings": _findings(turns),
-        "turns": [_turn(turn) for turn in turns],
+        "tools": tools(summary.tools),
+        "cache_misses": [one.document() for one in summary.misses],
+        "findings": [finding(one) for one in selection.findings],
+        "turns": [_turn(turn) for _, turn in selection.listed(limit)],
     }
+
+
+def checks(passed: int, made: int) -> Document:
+    return {"passed": passed, "failed": made - passed}
 
 
 def tools(uses: Mapping[str, ToolUse]) -> list[Document]:
@@ -72,7 +84,10 @@ def finding(found: Finding) -> Document:
 
 
 def groups(found: Sequence[Group]) -> list[Document]:
-    return [{"name": group.name, "turns": group.turns, **spend(group.totals)} for group in found]
+    return [
+        {"name": "".join(one.key.values()) or "(none)", "turns": one.turns, **spend(one.totals)}
+        for one in found
+    ]
 
 
 def spend(totals: Totals) -> Document:
@@ -80,11 +95,13 @@ def spend(totals: Totals) -> Document:
         "usage": totals.usage and asdict(totals.usage),
         "cost_usd": decimal_text(totals.cost_usd),
     }
+    if totals.tool_cost:
+        document["tool_cost_usd"] = decimal_text(totals.tool_cost)
     if not totals.complete:
         document["missing"] = {
             "calls_without_usage": totals.calls_without_usage,
             "calls_without_price": totals.calls_without_price,
-            **({"pruned_turns": totals.pruned_turns} if totals.pruned_turns else {}),
+            **{name: count for name in _RARE_GAPS if (count := getattr(totals, name))},
         }
     return document
 
@@ -130,7 +147,7 @@ def _model_call(call: ModelCall) -> Document:
         **{name: getattr(call, name) for name in ("served_model", "variants", "unpriced")},
         "rates": call.rates and {name: decimal_text(rate) for name, rate in asdict(call.rates).items()},
         "cache_miss": (miss := call.cache_miss) and asdict(miss) | {"cost_usd": decimal_text(miss.cost_usd)},
-        "charges": [asdict(charge) | {"cost_usd": decimal_text(charge.cost_usd)} for charge in call.charges],
+        "charges": _charges(call),
         **spend(call.totals),
         **_content(call),
     }
@@ -138,7 +155,16 @@ def _model_call(call: ModelCall) -> Document:
 
 def _tool_call(call: ToolCall) -> Document:
     fields = _step(call, "name", "status", "error_type", "known", "repeated")
-    return {**fields, "turns": [_turn(turn) for turn in call.turns], **_content(call)}
+    return {
+        **fields,
+        "charges": _charges(call),
+        "turns": [_turn(turn) for turn in call.turns],
+        **_content(call),
+    }
+
+
+def _charges(call: ModelCall | ToolCall) -> list[Document]:
+    return [asdict(charge) | {"cost_usd": decimal_text(charge.cost_usd)} for charge in call.charges]
 
 
 def _content(call: ModelCall | ToolCall) -> Document:
@@ -150,7 +176,3 @@ def _parsed(text: str) -> object:
         return json.loads(text)
     except ValueError:  # a backend may have cut an imported attribute
         return text
-
-
-def _findings(turns: Sequence[Turn]) -> list[Document]:
-    return [finding(one) for one in findings(turns)]

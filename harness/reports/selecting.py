@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from harness.records import ModelCall, Totals, Turn
 from harness.reports.ranking import costliest_first
-
-GroupBy = Literal["user", "agent", "model", "day"]
+from harness.reports.selection import GroupBy as GroupBy
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 LOADED_WHOLE = 3000  # turns
 SAMPLE = 1500
-_MOST_GROUPS = 1000
+_MOST_GROUPS, _LISTED_OF_MANY = 1000, 2
 TOOLS_MODEL = "(tools)"
 
 GroupBy = Literal["user", "agent", "model", "day", "conversation"]
@@ -139,6 +139,10 @@ class Selection:
 
     def latest(self, count: int) -> list[Numbered]:
         return self.page(max(0, self.summary.figures.turns - count), count)
+
+    def listed(self, limit: int | None) -> list[Numbered]:
+        """The turns for a report to list one by one: all of them, unless they are too many to read."""
+        return self.latest(limit or _LISTED_OF_MANY) if self.sampled else list(enumerate(self.turns, start=1))
 
     def groups(self, by: GroupBy) -> list[Group]:
         """Days in order, and other groups the costliest first. Each call counts once."""

@@ -1,12 +1,16 @@
-"""A turn as a tree of rows on one time axis: its cycles, model calls, tools and sub-agents."""
+"""A turn as a tree of rows on one time axis, and the items of its bill."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
-from harness.records import Cycle, ModelCall, ToolCall, Turn
+from harness.ledger.shares import paid_rates
+from harness.records import MILLION, Charge, Cycle, ModelCall, Step, ToolCall, Turn
+from harness.reports import sources
 from harness.reports.figures import is_fine
+from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.show.billing import items, price_name
+from harness.reports.selection import TOOLS_MODEL
 
 Node = Turn | Cycle | ModelCall | ToolCall
 
@@ -62,6 +66,15 @@ class Line:
         return self.step.error_type or self.step.stop_reason or ""
 
     @property
+    def cost(self) -> Money | None:
+        """What the step cost, or None if it called no model and was not charged for."""
+        step = self.step
+        what_if = any(call.priced_as for call in step.calls())
+        return (
+            Money.of(step.totals, what_if=what_if) if any(step.calls()) or any(step.tool_charges()) else None
+        )
+
+    @property
     def failed(self) -> bool:
         if isinstance(self.step, ToolCall):
             return self.step.status == "error"
@@ -80,11 +93,12 @@ class Line:
                 facts = _call_facts(step)
             case ToolCall():
                 facts = {"Tool": step.name, "Call id": step.call_id, "Error": step.error_type}
+                facts |= {item.name: item.calculation for item in items([replace(step, turns=())])}
         return {name: value for name, value in (facts | {"Span id": step.span_id}).items() if value}
 
 
 def step_tree(turn: Turn) -> list[Line]:
-    """Each step comes before the steps inside it, and those are in the order that they started."""
+    """The turn's rows. Each step comes before those inside it, which are in the order that they started."""
     steps = list(_walk(turn, ()))
     start = min(step.start_ns for step, _ in steps)
     length = max(1, max(step.end_ns for step, _ in steps) - start)  # a background tool can outlive its turn
@@ -133,3 +147,69 @@ def _call_facts(call: ModelCall) -> dict[str, object]:
         "Client retries": call.client_retries,
         "Request id": call.request_id,
     }
+
+
+@dataclass(frozen=True)
+class Item:
+    """A line of the bill, as on a provider's invoice."""
+
+    model: str
+    name: str
+    quantity: int
+    rate: Decimal | None  # dollars per million tokens; None for a charge, or where the cost is unknown
+    cost: Money
+
+    @property
+    def rate_text(self) -> str:
+        return "" if self.rate is None else f"${self.rate.normalize():f}"
+
+    @property
+    def calculation(self) -> str:
+        at = "" if self.rate is None else f" at {self.rate_text} per million"
+        return say("{}{}, cost {}", f"{self.quantity:,}", at, self.cost)
+
+
+def price_name(call: ModelCall) -> str:
+    """The model that served the call, with the variants that set its price."""
+    return f"{call.billed_model} ({', '.join(call.variants)})" if call.variants else call.billed_model
+
+
+def items(steps: Sequence[Step]) -> list[Item]:
+    """One item for each model, kind and rate. Their costs add up to the known cost of the steps."""
+    each = [item for step in steps for call in step.calls() for item in _items_of(call)]
+    each += [_tool_item(charge) for step in steps for charge in step.tool_charges()]
+    merged: dict[tuple[str, str, Decimal | None, bool], Item] = {}
+    for item in each:
+        old = merged.get(key := (item.model, item.name, item.rate, item.cost.complete))
+        merged[key] = (
+            replace(item, quantity=old.quantity + item.quantity, cost=old.cost + item.cost) if old else item
+        )
+    return sorted(merged.values(), key=lambda item: (item.model == TOOLS_MODEL, item.model))
+
+
+def _tool_item(charge: Charge) -> Item:
+    name = sources.title(f"charge:{charge.name}")
+    return Item(TOOLS_MODEL, name, charge.quantity, None, Money.exactly(charge.cost_usd))
+
+
+def _items_of(call: ModelCall) -> Iterator[Item]:
+    if (usage := call.usage) is None:
+        return
+    model, rates = price_name(call), paid_rates(call)
+    for name, tokens, rate_name in (
+        ("Uncached input", usage.uncached_tokens, "input"),
+        ("Cache reads", usage.cache_read_tokens, "cache_read"),
+        ("Cache writes", usage.cache_write_tokens - usage.cache_write_1h_tokens, "cache_write"),
+        ("One-hour cache writes", usage.cache_write_1h_tokens, "cache_write_1h"),
+        ("Output", usage.output_tokens - usage.reasoning_tokens, "output"),
+        ("Reasoning", usage.reasoning_tokens, "output"),
+    ):
+        if tokens:
+            rate = getattr(rates, rate_name) if rates else None
+            yield Item(model, name, tokens, rate, Money.exactly(rate and rate * tokens / MILLION))
+    for charge in call.charges:
+        # Tokens of another modality are in the items above already, at the text rate.
+        name = sources.title(charge.name) + (
+            ", beyond the text rate" if charge.name.endswith("_tokens") else ""
+        )
+        yield Item(model, name, charge.quantity, None, Money.exactly(charge.cost_usd if rates else None))

@@ -1,181 +1,303 @@
-"""Reports on one run, and on the list of runs."""
+"""The reports on some turns, and on the list of runs."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, takewhile
 
-from harness.ledger import RunSummary
-from harness.records import Cycle, Run, Turn
-from harness.reports.figures import Figures, ToolUse, calls_of, is_fine, tool_use, versions
+from harness.ledger import Group, Ledger, Query, RunSummary
+from harness.records import Cycle, Turn
+from harness.reports import sources
+from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, in_dollars, is_fine, versions
+from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Drawing, Findings, Lead, Notes, Verbatim
-from harness.reports.render.drawings import source_bars, waterfall
-from harness.reports.render.table import Cell, Row, Table
+from harness.reports.render.table import Bar, Cell, Column, Link, Percent, Seconds, Table
 from harness.reports.savings import misses as cache
-from harness.reports.savings.findings import findings
 from harness.reports.savings.tables import misses_table
-from harness.reports.selecting import Group
-from harness.reports.selection import Selection
-from harness.reports.show.billing import notable_items
-from harness.reports.show.steps import cycles_in_order, step_tree
+from harness.reports.selection import LOADED_WHOLE, GroupBy, Numbered, Selection, Summary, verdicts
+from harness.reports.show.drawings import source_bars, waterfall
+from harness.reports.show.steps import cycles_in_order, items, price_name, step_tree
 from harness.reports.show.transcript import transcript
 
 _LINES_OF_DRAWINGS = 36  # with the heading, tools and findings, about a screen
+_ROWS_ON_A_SCREEN = 31
+_TURNS_WITH_TEXT = 3
+
+Checks = Mapping[str, tuple[int, int]]  # how many passed and how many were made, by run id
 
 
-def runs_table(summaries: Sequence[RunSummary]) -> Table:
-    table = Table(("run", "label", "started", "model", ">turns", *cells.SPEND_HEADINGS, "note"))
-    for summary in summaries:
-        run = summary.run
+def checks_of_runs(ledger: Ledger, summaries: Sequence[RunSummary]) -> Checks:
+    """The checks of those runs that follow a scenario. A service's scores are no checks."""
+    ids = [one.run.id for one in summaries if one.turns <= LOADED_WHOLE][:LOADED_WHOLE]
+    found: dict[str, tuple[int, int]] = {}
+    for (run, scenario), scores in ledger.scores(Query().having("run", *ids), ["run", SCENARIO]).items():
+        (passed, made), (old_passed, old_made) = verdicts(scores if scenario else {}), found.get(run, (0, 0))
+        found[run] = old_passed + passed, old_made + made
+    return found
+
+
+def runs_table(summaries: Sequence[RunSummary], checks: Checks) -> Table:
+    def note(summary: RunSummary) -> Cell:
+        failed = sum(count for reason, count in summary.stop_reasons.items() if not is_fine(reason))
+        passed, made = checks.get(summary.run.id, (0, 0))
         marks = {
             "replay": "replay" in summary.modes,
-            "what-if": summary.priced_as,
             "pruned": summary.pruned_turns,
+            f"{wording.plural(summary.totals.lost_lines, 'line')} lost": summary.totals.lost_lines,
+            f"{failed:,} failed": failed,
+            f"{made - passed:,} of {wording.plural(made, 'check')} failed": passed < made,
         }
-        failed = sum(count for reason, count in summary.stop_reasons.items() if not is_fine(reason))
-        note = ", ".join(
-            [*(mark for mark, holds in marks.items() if holds), *[f"{failed:,} failed"] * bool(failed)]
-        )
-        who = (run.id[:8], run.label or "", wording.moment(run.started_ns), ", ".join(summary.models))
-        table.rows.append((*who, f"{summary.turns:,}", *cells.spend(summary.totals), Cell(note, "yellow")))
-    return table
+        words = ", ".join(mark for mark, holds in marks.items() if holds)
+        return Cell(words, "bad" if failed or passed < made else "unsure")
 
+    def cost(summary: RunSummary) -> Money:
+        return Money.of(summary.totals, what_if=bool(summary.priced_as))
 
-def cycles_table(turns: Sequence[Turn]) -> Table:
-    table = Table((">turn", "cycle", *cells.SPEND_HEADINGS, ">time", "stop reason"))
-    for number, turn in enumerate(turns, start=1):
-        parts: list[tuple[str, Cycle | Turn]] = [
-            *((str(cycle.number), cycle) for cycle in turn.cycles),
-            *((node.node or node.agent, node) for node in turn.nodes),
-        ]
-        for name, part in parts:
-            ending = (wording.duration(part.seconds), part.stop_reason or "")
-            table.rows.append((str(number), name, *cells.spend(part.totals), *ending))
-        if len(turns) > 1 or len(parts) != 1 or turn.stop_reason != parts[0][1].stop_reason:
-            table.rows.append(_total_row(str(number), "all", Figures.of([turn])))
-    if len(turns) > 1:
-        table.rows.append(_total_row("all", "all", Figures.of(turns)))
-    return table
-
-
-def _total_row(turn: str, cycle: str, figures: Figures) -> list[Cell]:
-    time, ended = (
-        Cell(wording.duration(figures.seconds), "bold"),
-        cells.stop_reasons(figures.stop_reasons, "bold"),
+    return Table.of(
+        summaries,
+        {
+            "run": lambda one: Cell(one.run.id[:8], link=Link("run", options={"run": one.run.id})),
+            "label": lambda one: one.run.label or "",
+            "started": lambda one: wording.moment(one.run.started_ns),
+            "model": lambda one: ", ".join(map(wording.model_name, one.models)),
+            ">turns": lambda one: one.turns,
+            **cells.totals_columns(lambda one: one.totals, cost),
+            "note": note,
+        },
     )
-    return [Cell(turn, "bold"), Cell(cycle, "bold"), *cells.spend(figures.totals, "bold"), time, ended]
-
-
-def groups_table(by: str, groups: Sequence[Group], title: str = "") -> Table:
-    rows: list[Row] = [(group.name, f"{group.turns:,}", *cells.spend(group.totals)) for group in groups]
-    return Table((by, ">turns", *cells.SPEND_HEADINGS), rows, title)
-
-
-def tools_table(uses: Mapping[str, ToolUse]) -> Table:
-    table = Table(("tool", ">calls", ">successes", ">errors", ">time", ">input tokens"))
-    for name, use in uses.items():
-        errors = Cell(f"{use.statuses['error']:,}", "red" if use.statuses["error"] else "")
-        counts = (f"{use.calls:,}", f"{use.statuses['success']:,}", errors)
-        table.rows.append((name, *counts, wording.duration(use.seconds), f"{use.input_tokens:,}"))
-    return table
-
-
-def run_lead(run: Run, figures: Figures) -> Lead:
-    usage = figures.totals.usage
-    tokens = (
-        f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage else "tokens unknown"
-    )
-    name = f"{run.label} ({run.id[:8]})" if run.label else run.id[:8]
-    lead = f"Run {name}, {wording.moment(run.started_ns)}: {wording.plural(figures.turns, 'turn')}, {tokens}"
-    return Lead(f"{lead}, cost {wording.cost(figures.totals)}")
 
 
 def run_heading(selection: Selection) -> list[Block]:
-    notes = [*wording.notes(selection.turns), *wording.pruned(selection.pruned_turns)]
+    run, figures = selection.run, selection.summary.figures
+    name = f"{run.label} ({run.id[:8]})" if run.label else run.id[:8]
+    which = f"{selection.runs:,} runs, the latest {name}" if selection.runs > 1 else f"Run {name}"
+    usage, (passed, made) = figures.totals.usage, selection.checks
+    facts = [
+        wording.plural(figures.turns, "turn"),
+        f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage else "tokens unknown",
+        say("cost {}", selection.cost),
+        f"{made - passed:,} of {wording.plural(made, 'check')} failed" if passed < made else "",
+    ]
     return [
-        run_lead(selection.run, Figures.of(selection.turns)),
-        Notes(notes),
-        Notes(wording.versions(versions(selection.turns)), "dim"),
+        Lead(say("{}, {}: {}", which, wording.moment(run.started_ns), joined(facts, ", "))),
+        Notes(selection.notes),
+        Notes(wording.versions(versions(selection.turns)), "quiet"),
     ]
 
 
-def run_details(turns: Sequence[Turn], *, limit: int | None, width: int | None) -> list[Block]:
-    """Draws the last `limit` turns, or those that fit a screen, if there is a `width` to draw in.
-
-    The tables and findings cover all the turns.
-    """
-    limit = limit or _turns_on_a_screen(turns)
-    drawn = list(enumerate(turns, start=1))[-limit:]
-    blocks: list[Block] = [] if width else [cycles_table(turns)]
+def run_details(selection: Selection, *, limit: int | None, width: int | None) -> list[Block]:
+    """The last `limit` turns, as drawings if there is a `width`, and then what holds for all the turns."""
+    summary, count = selection.summary, selection.summary.figures.turns
+    shown = selection.listed(limit)
+    blocks: list[Block] = []
     if width:
-        blocks = [Drawing(waterfall(drawn, width))]
-        if any(call.input_sources for _, turn in drawn for call in turn.calls()):
-            blocks.append(Drawing(source_bars(drawn, width)))
-        if len(drawn) < len(turns):
-            blocks.append(
-                Notes(
-                    [f"This draws the last {limit:,} of {len(turns):,} turns; --limit draws more."],
-                    "dim",
-                )
-            )
-    blocks += [bill_table(turns), tools_table(tool_use(turns))]
-    blocks += [misses_table(cache.misses(turns)), Notes(cache.notes(turns), "dim")]
-    return [*blocks, Findings("Findings", findings(turns))]
+        shown = shown[-(limit or _turns_on_a_screen(shown)) :]
+        blocks.append(Drawing(waterfall(shown, width)))
+        if any(call.input_sources for _, turn in shown for call in turn.calls()):
+            blocks.append(Drawing(source_bars(shown, width)))
+    else:
+        blocks.append(cycles_table([turn for _, turn in shown], summary.figures))
+    if len(shown) < count:
+        more = f"This draws the last {len(shown):,} of {count:,} turns; --limit draws more."
+        blocks += [Notes([more], "quiet"), sources_table(summary)]
+    sample = selection.sample_note and f", {selection.sample_note} (--all reads them all)"
+    seen_live = [cache.SEEN_LIVE_NOTE] if sample and summary.misses else []
+    return [
+        *blocks,
+        checks_table(selection),
+        bill_table(selection),
+        tools_table(summary.tools),
+        misses_table(summary.misses),
+        Notes([*seen_live, *cache.notes(selection.turns)], "quiet"),
+        Findings(f"Findings{sample}", selection.findings),
+    ]
 
 
-def _turns_on_a_screen(turns: Sequence[Turn]) -> int:
-    heights = accumulate(len(step_tree(turn)) + len(cycles_in_order(turn)) for turn in reversed(turns))
+def _turns_on_a_screen(turns: Sequence[Numbered]) -> int:
+    heights = accumulate(len(step_tree(turn)) + len(cycles_in_order(turn)) for _, turn in reversed(turns))
     return max(1, len(list(takewhile(lambda height: height <= _LINES_OF_DRAWINGS, heights))))
 
 
-def bill_table(turns: Sequence[Turn]) -> Table:
-    table = Table(("model", "item", ">quantity", ">per million", ">cost"), title="The bill")
-    model = None
-    for item in notable_items(list(calls_of(turns))):
-        figures = (f"{item.quantity:,}", item.rate_text, wording.money(item.cost_usd))
-        table.rows.append(("" if item.model == model else item.model, item.name, *figures))
-        model = item.model
-    return table
+def cycles_table(turns: Sequence[Turn], whole: Figures | None = None) -> Table:
+    """A row for each cycle and each turn. `whole` has the figures of all the turns, if these are the last."""
+    whole = whole or Figures.of(turns)
+    rows: list[tuple[str, str, Cycle | Turn | Figures]] = []
+    for number, turn in enumerate(turns, start=whole.turns - len(turns) + 1):
+        parts: list[tuple[str, Cycle | Turn]] = [(str(cycle.number), cycle) for cycle in turn.cycles]
+        parts += [(node.node or node.agent, node) for node in turn.nodes]
+        rows += [(str(number), name, part) for name, part in parts]
+        if whole.turns > 1 or len(parts) != 1 or turn.stop_reason != parts[0][1].stop_reason:
+            rows.append((str(number), "all", Figures.of([turn])))
+    what_if = any(call.priced_as for call in calls_of(turns))
+
+    def ending(part: Cycle | Turn | Figures) -> Cell | str:
+        return cells.stop_reasons(part.stop_reasons) if isinstance(part, Figures) else part.stop_reason or ""
+
+    return Table.of(
+        rows,
+        {
+            ">turn": lambda row: row[0],
+            "cycle": lambda row: Cell(row[1], "strong" if isinstance(row[2], Figures) else ""),
+            **cells.totals_columns(
+                lambda row: row[2].totals, lambda row: Money.of(row[2].totals, what_if=what_if)
+            ),
+            ">time": lambda row: Seconds(row[2].seconds),
+            "stop reason": lambda row: ending(row[2]),
+        },
+        total=("all", "all", whole) if whole.turns > 1 else None,
+    )
 
 
-def transcript_blocks(turn: Turn) -> list[Block]:
-    """The text that was captured in a turn, or a note on how to capture it."""
-    blocks: list[Block] = [
-        Verbatim(
-            passage.title if passage.key in ("system", "input") else f"{passage.title} · {name}", passage.text
+def sources_table(summary: Summary) -> Table:
+    """Every source and charge, the largest first: by cost if all of that is known, or else by tokens."""
+    found, dollars = summary.sources, in_dollars(summary.totals)
+    sizes = {name: float(one.cost.known if dollars else one.tokens) for name, one in found.items()}
+    whole, largest = sum(sizes.values()) or 1, max(sizes.values(), default=0) or 1
+
+    def cost(name: str) -> Money:
+        # A call that reported no usage may be missing from any source.
+        complete = found[name].cost.complete and not (
+            summary.totals.calls_without_usage or summary.totals.lost_lines
         )
-        for name, passage in transcript(turn)
-    ]
-    return blocks or [Notes(["This turn has no captured text. HARNESS_CAPTURE_CONTENT=true records it."])]
+        return Money(found[name].cost.known, complete, summary.cost.what_if)
 
-
-def turn_rows(selection: Selection) -> list[dict[str, object]]:
-    return [
+    return Table.of(
+        sorted(found, key=lambda name: (-sizes[name], name)),
         {
-            "run": selection.name,
-            "turn": number,
-            "started": wording.moment(turn.start_ns),
-            **{name: getattr(turn, name) for name in ("conversation", "user", "agent", "model", "mode")},
-            **cells.spend_columns(turn.totals),
-            "seconds": turn.seconds,
-            "cycles": len(turn.cycles),
-            "stop_reason": turn.stop_reason,
-            "trace_id": turn.trace_id,
-            **cells.billing_columns([turn]),
-        }
-        for number, turn in enumerate(selection.turns, start=1)
+            "source": lambda name: Cell(sources.title(name), name=name),
+            "": lambda name: Bar(max(0, sizes[name] / largest)),
+            ">share": lambda name: Percent(sizes[name] / whole if dollars or sizes[name] else None),
+            Column(">tokens", optional=True): lambda name: found[name].tokens or "",
+            ">cost": cost,
+        },
+        title=f"Where the {'money' if dollars else 'tokens'} went (input sources are estimates)",
+    )
+
+
+def checks_table(selection: Selection) -> Table:
+    """The first turns of a scenario that failed a check."""
+    failed = [
+        (number, turn, check)
+        for number, turn in selection.listed(None)
+        if SCENARIO in turn.attributes
+        for check in [name for name, value in turn.scores.items() if value is False]
     ]
-
-
-def group_rows(selection: Selection, by: str, groups: Sequence[Group]) -> list[dict[str, object]]:
-    modes = " ".join(sorted({turn.mode for turn in selection.turns}))
-    return [
+    first = f" (the first {_ROWS_ON_A_SCREEN} of {len(failed):,})" if len(failed) > _ROWS_ON_A_SCREEN else ""
+    return Table.of(
+        failed[:_ROWS_ON_A_SCREEN],
         {
-            "run": selection.name,
-            by: group.name,
-            "turns": group.turns,
-            **cells.spend_columns(group.totals),
-            "mode": modes,
-            "reasoning_tokens": group.totals.usage and group.totals.usage.reasoning_tokens,
-        }
-        for group in groups
+            ">turn": lambda one: Cell(one[0], link=Link("turn", options={"turn": one[1].span_id})),
+            "conversation": lambda one: str(one[1].attributes[SCENARIO]),
+            "expected": lambda one: Cell(one[2], "bad"),
+        },
+        title=f"Failed checks{first}",
+    )
+
+
+def bill_table(selection: Selection) -> Table:
+    """The items of the bill. It is empty if the input, the output and the model tell all of it."""
+    turns = [] if selection.sampled else selection.turns
+    notable = any(any(turn.tool_charges()) for turn in turns) or any(
+        call.charges or price_name(call) != call.model or (call.usage and call.usage.reasoning_tokens)
+        for call in calls_of(turns)
+    )
+    return Table.of(
+        items(turns) if notable else [],
+        {
+            "model": lambda item: item.model,
+            "item": lambda item: item.name,
+            ">quantity": lambda item: item.quantity,
+            Column(">per million", optional=True): lambda item: item.rate_text,
+            ">cost": lambda item: item.cost + Money(what_if=selection.cost.what_if),
+        },
+        title="The bill",
+    )
+
+
+def tools_table(uses: Mapping[str, ToolUse]) -> Table:
+    def errors(name: str) -> Cell:
+        count = uses[name].statuses["error"]
+        return Cell(count, "bad", Link("turns", options={"failed_tool": name})) if count else Cell(0)
+
+    return Table.of(
+        uses,
+        {
+            "tool": lambda name: name,
+            ">calls": lambda name: uses[name].calls,
+            Column(">successes", optional=True): lambda name: uses[name].statuses["success"],
+            ">errors": errors,
+            Column(">time", optional=True): lambda name: Seconds(uses[name].seconds),
+            ">input tokens": lambda name: uses[name].input_tokens,
+        },
+    )
+
+
+def groups_table(selections: Mapping[str, Selection], by: GroupBy, title: str = "") -> Table:
+    """The groups of each selection. Only CSV has the selections' names."""
+    rows: list[tuple[str, Summary, Group]] = [
+        (name, selection.summary, group)
+        for name, selection in selections.items()
+        for group in selection.groups(by)
     ]
+    return Table.of(
+        rows,
+        {
+            Column(None, "run"): lambda row: row[0],
+            Column(by, by): lambda row: row[2].key[by] or "(none)",
+            Column(">turns", "turns"): lambda row: row[2].turns,
+            **cells.totals_columns(lambda row: row[2].totals, lambda row: row[1].money(row[2].totals)),
+            **cells.in_csv(
+                mode=lambda row: " ".join(sorted(row[1].figures.modes)),
+                reasoning_tokens=lambda row: getattr(row[2].totals.usage, "reasoning_tokens", None),
+            ),
+        },
+        title=title,
+    )
+
+
+def group_blocks(selection: Selection, by: GroupBy, limit: int | None) -> list[Block]:
+    table, limit = groups_table({selection.name: selection}, by), limit or _ROWS_ON_A_SCREEN
+    more = [f"These are the first {limit:,} groups; --limit lists more."] * (len(table.rows) > limit)
+    del table.rows[limit:]
+    return [table, Notes(more, "quiet")]
+
+
+def turns_table(selection: Selection) -> Table:
+    """A row for each turn, for CSV."""
+    return Table.of(
+        selection.listed(None),
+        {
+            **cells.in_csv(
+                run=lambda _: selection.name,
+                turn=lambda one: one[0],
+                started=lambda one: wording.moment(one[1].start_ns),
+                conversation=lambda one: one[1].conversation,
+                user=lambda one: one[1].user,
+                agent=lambda one: one[1].agent,
+                model=lambda one: one[1].model,
+                mode=lambda one: one[1].mode,
+            ),
+            **cells.totals_columns(
+                lambda one: one[1].totals, lambda one: selection.summary.money(one[1].totals)
+            ),
+            **cells.in_csv(
+                seconds=lambda one: one[1].seconds,
+                cycles=lambda one: len(one[1].cycles),
+                stop_reason=lambda one: one[1].stop_reason,
+                trace_id=lambda one: one[1].trace_id,
+            ),
+            **cells.bill_columns(lambda one: [one[1]]),
+        },
+    )
+
+
+def text_blocks(selection: Selection, limit: int | None) -> list[Block]:
+    """The text that was captured in the last turns, or a note on how to capture it."""
+    blocks: list[Block] = []
+    for _, turn in selection.latest(limit or _TURNS_WITH_TEXT):
+        passages: list[Block] = [
+            Verbatim(one.title if one.key in ("system", "input") else f"{one.title} · {name}", one.text)
+            for name, one in transcript(turn)
+        ]
+        hint = Notes(["This turn has no captured text. HARNESS_CAPTURE_CONTENT=true records it."])
+        blocks += [Lead(f"Turn {turn.span_id[:8]}"), *(passages or [hint])]
+    return blocks

@@ -10,7 +10,7 @@ from harness.reports.figures import is_fine
 from harness.reports.show.steps import step_tree
 
 _TITLES = {"system": "System prompt", "input": "User", "output": "Assistant", "stop": "Ended"}
-_REASONING = "[reasoning] "
+_REASONING, _CALLS = "[reasoning] ", "[calls "
 _STOPS = {
     "limit_cost": "Stopped before finishing: the cost limit was reached.",
     "limit_time": "Stopped before finishing: the time limit was reached.",
@@ -49,6 +49,18 @@ def exchange(turn: Turn) -> list[Passage]:
     return [*_question(turn), *_answer(turn), *_stop(turn)]
 
 
+def chat(turn: Turn) -> list[Passage | ToolCall]:
+    """The exchange, with the tool calls in their place, each after what the assistant said along with it."""
+    said: list[Passage | ToolCall] = []
+    for inner in turn.walk() if turn.nodes else [turn]:
+        for cycle in inner.cycles:
+            asking = [call for call in cycle.model_calls if call.stop_reason == "tool_use"]
+            said += [passage for call in asking for passage in _spoken(call)]
+            said += cycle.tool_calls if turn.nodes else cycle.tools()
+    ends = exchange(turn)
+    return [*(one for one in ends if one.key == "input"), *said, *(one for one in ends if one.key != "input")]
+
+
 def transcript(turn: Turn) -> list[tuple[str, Passage]]:
     """All the captured text in the order of the step tree, each passage with the name of its step.
 
@@ -72,7 +84,7 @@ def _question(turn: Turn) -> list[Passage]:
 
 
 def _unwrapped(text: str) -> str:
-    """A swarm gives its first agent the question inside instructions. A list of blocks comes after them."""
+    """The question inside the instructions that a swarm gives its first agent, or the blocks after them."""
     match = _SWARM_WRAPPER.fullmatch(text)
     return ((match["blocks"] or "").strip() or match["question"]) if match else text
 
@@ -93,7 +105,12 @@ def _answer(turn: Turn) -> list[Passage]:
         return [passage for passage in passages(last) if passage.key == "error"]
     if last.stop_reason == "tool_use":  # it was cut off before it could answer
         return []
-    return [Passage("output", text)] if (text := _readable("answer", last.content.get("output", ""))) else []
+    return _spoken(last)
+
+
+def _spoken(call: ModelCall) -> list[Passage]:
+    """The words of a reply, without its reasoning and its tool calls."""
+    return [Passage("output", text)] if (text := _readable("answer", call.content.get("output", ""))) else []
 
 
 def _stop(turn: Turn) -> list[Passage]:
@@ -111,8 +128,8 @@ def _own_captured_calls(turn: Turn) -> list[ModelCall]:
 def _readable(key: str, captured: str) -> str:
     try:
         value = json.loads(captured)
-        if key == "answer":  # the reasoning stays with its model call
-            return "\n".join(text for text in _texts(value) if not text.startswith(_REASONING))
+        if key == "answer":
+            return "\n".join(text for text in _texts(value) if not text.startswith((_REASONING, _CALLS)))
         return _indented(value) if key == "arguments" else "\n".join(_texts(value))
     except (ValueError, RecursionError):
         return captured
@@ -128,7 +145,7 @@ def _texts(value: object) -> Iterator[str]:
         case {"type": "reasoning", "content": str(text)}:
             yield _REASONING + text
         case {"type": "tool_call", "name": name}:
-            yield f"[calls {name}]"
+            yield f"{_CALLS}{name}]"
         case {"json": inner}:
             yield _indented(inner)
         case _:

@@ -9,9 +9,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from harness.records import Turn
 from harness.reports.render import wording
 from harness.reports.render.table import text
+from harness.reports.selection import Numbered
 from harness.reports.show.steps import Line, cycles_in_order, step_tree
 from harness.reports.sources import input_by_source, stacking_order
 
@@ -21,7 +21,7 @@ _BASE_INKS = (("█", "bright_black"), ("▓", "blue"), ("▒", "green"), ("░"
 _TOOL_INKS = (("▞", "yellow"), ("▚", "cyan"), ("▄", "red"), ("▀", "bright_yellow"), ("▌", "bright_cyan"))
 
 
-def waterfall(numbered_turns: Sequence[tuple[int, Turn]], width: int) -> RenderableType:
+def waterfall(numbered_turns: Sequence[Numbered], width: int) -> RenderableType:
     bar_width = max(8, min(32, width - 84))
     grid = Table(box=None, pad_edge=False, collapse_padding=True, header_style="dim")
     grid.add_column("", no_wrap=True, max_width=max(20, width - bar_width - 46))
@@ -55,16 +55,16 @@ def _name(line: Line) -> str:
 
 
 def _spend(line: Line) -> list[str]:
-    totals = line.step.totals
-    if not totals.calls or line.kind == "cycle":
+    totals, cost = line.step.totals, line.cost
+    if cost is None or line.kind == "cycle":
         return [""] * 3
     tokens = (totals.usage.input_tokens, totals.usage.output_tokens) if totals.usage else (None, None)
-    return [*map(wording.count, tokens), wording.cost(totals)]
+    return [*(wording.count(count) if totals.calls else "" for count in tokens), str(cost)]
 
 
 def _ending(line: Line) -> Text:
     unfinished = line.kind == "tool" and line.ending != "success"
-    return text(line.ending, "red" if line.failed else "yellow" if unfinished else "")
+    return text(line.ending, "bad" if line.failed else "unsure" if unfinished else "")
 
 
 def _bar(line: Line, width: int) -> Text:
@@ -73,7 +73,7 @@ def _bar(line: Line, width: int) -> Text:
     return Text(f"{' ' * start}{'━' * (end - start)}{' ' * (width - end)}", _BAR_STYLES[line.kind])
 
 
-def source_bars(numbered_turns: Sequence[tuple[int, Turn]], width: int) -> RenderableType:
+def source_bars(numbered_turns: Sequence[Numbered], width: int) -> RenderableType:
     rows = [
         (f"{number}.{cycle.number} {agent or ''}".rstrip(), sources)
         for number, turn in numbered_turns
