@@ -1,5 +1,7 @@
-"""Reads the files that users type or save, whichever encoding their editor used."""
+"""Opens the files that users name: text in whichever encoding their editor used, and their own modules."""
 
+import importlib
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,3 +37,20 @@ def decode(data: bytes, name: str) -> str:
         if "\0" not in (text := data.decode(found["encoding"] or "utf-8")):
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise HarnessError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
+
+
+def look_up(module: str, name: str, folder: Path) -> object:
+    """Imports `name` from a module or from the path of a .py file. `folder` is searched first."""
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    if str(folder.absolute()) not in sys.path:
+        sys.path.insert(0, str(folder.absolute()))
+    try:
+        loaded = importlib.import_module(module)
+    except Exception as error:
+        raise HarnessError(
+            f"Cannot import {module} ({type(error).__name__}: {error}). Run from its folder."
+        ) from error
+    if not hasattr(loaded, name):
+        raise HarnessError(f"{module} has no {name!r}. Check the spelling.")
+    return getattr(loaded, name)

@@ -143,18 +143,21 @@ class Harness:
         """Adds up the turns that start inside the `with` block, in this thread or task."""
         return measuring()
 
-    def score(self, name: str, value: bool | float, *, turn: object = None) -> None:
+    def score(self, name: str, value: bool | float, *, turn: object = None, explanation: str = "") -> None:
         """Attaches a number, or a pass or fail, to a turn. A later score with the same name replaces it.
 
         Args:
             turn: An agent's result, one of `measure`'s turns, or a turn's span id or trace id. By default the
                 turn that is running, or else the latest one of the `measure` block around this call.
+            explanation: A few words to keep in the ledger, such as what a failed check expected.
 
         Raises:
             HarnessError: If the name, the value or the turn cannot be used.
         """
         recorder = self._recorder
-        recorder.safely(recorder.pipeline.outputs.score, recorder.run, *make_score(name, value, turn))
+        recorder.safely(
+            recorder.pipeline.outputs.score, recorder.run, *make_score(name, value, turn, explanation)
+        )
 
     def ledger_metrics(self) -> bytes:
         """The metrics of every process that writes to the ledger, as Prometheus text for a /metrics route.

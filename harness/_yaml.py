@@ -22,12 +22,13 @@ _ACCIDENTAL_COMMENT = re.compile(r"[ \t]#.*|[ \t]+#\S.*")
 
 @dataclass(frozen=True)
 class Value:
-    """Scalars stay text: a prompt that says `no` is not False, and a rate of 0.1 is not a float."""
+    """A part of a user's file, and its place. Scalars stay text: `no` is not False, nor 0.1 a float."""
 
     data: str | list[Value] | dict[str, Value]
     where: str
     key_where: str = ""  # where its key stands, which can be an earlier line
     cut_off: str = ""  # what YAML dropped as a comment, though it looks like a part of the text
+    is_null: bool = False  # a bare `null`, which is how JSON leaves a field empty
 
     @classmethod
     def of(cls, data: object, where: str) -> Value:
@@ -47,6 +48,10 @@ class Value:
         if not isinstance(self.data, list):
             self.refuse("a list is expected here. Start each item with '- '.")
         return self.data
+
+    def one_or_more(self) -> list[Value]:
+        """The items of a list, or else this value by itself."""
+        return self.data if isinstance(self.data, list) else [self]
 
     def entries(self) -> dict[str, Value]:
         if self.data == "":
@@ -129,7 +134,7 @@ def _value(node: yaml.Node, name: str, source: str, numbers: Iterator[int], dept
         # JSON writes an emoji as two escapes, which YAML leaves unjoined.
         text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         lost = None if node.style else _ACCIDENTAL_COMMENT.match(source, node.end_mark.index)
-        return Value(text, where, cut_off=lost[0].strip() if lost else "")
+        return Value(text, where, cut_off=lost[0].strip() if lost else "", is_null=node.tag.endswith(":null"))
     if isinstance(node, yaml.SequenceNode):
         return Value([_value(item, name, source, numbers, depth + 1) for item in node.value], where)
     entries: dict[str, Value] = {}

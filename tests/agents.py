@@ -34,6 +34,10 @@ def answering(model, answer="Your order is in Denver."):
     return agent_with(model=ScriptedModel(itertools.cycle([use("echo"), answer])))
 
 
+def without_lookup():
+    return agent_with(use("lookup"), "I could not look it up.")
+
+
 def graph(model):
     builder = GraphBuilder()
     builder.add_node(agent_with(use("echo"), "A draft", name="writer"), "writer")

@@ -11,18 +11,16 @@ import click
 
 from harness._settings import positive
 from harness._text import printable
-from harness.errors import HarnessError
 
 if TYPE_CHECKING:
-    from strands.models import Model
-
     from harness.scenarios.runner import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_AGENT = "shop_tools:create_agent"
 MODEL_HELP = (
-    "local (the default), bedrock:ID, anthropic:ID, openai:ID, ollama:ID, llamacpp:URL or replay:FILE."
+    "local, bedrock:ID, anthropic:ID, openai:ID, ollama:ID, llamacpp:URL or replay:FILE. With the agent's "
+    "own provider, only the id changes. A factory that takes a model gets local by default."
 )
 
 _COUNT = click.IntRange(min=1)
@@ -32,7 +30,7 @@ agent_option = click.option(
     metavar="MODULE:NAME",
     default=DEFAULT_AGENT,
     show_default=True,
-    help="An Agent, or a factory name(model, **options).",
+    help="An Agent, Graph or Swarm, or a factory name() or name(model, **options).",
 )
 option_option = click.option(
     "--option", "options", metavar="KEY=VALUE", multiple=True, help="An option for that factory."
@@ -87,6 +85,8 @@ def driving_options(command: F) -> F:
 
 @dataclass(frozen=True, kw_only=True)
 class Driving:
+    """The values of those options."""
+
     agent: str
     options: Sequence[str]
     label: str | None
@@ -101,7 +101,8 @@ class Driving:
     record: Path | None
     yes: bool
 
-    def plan(self, *, can_ask: bool) -> Plan:
+    def plans(self, models: Sequence[str | None], *, can_ask: bool) -> list[Plan]:
+        """A plan for each model. Whatever is wrong with an option is found before any of them runs."""
         from harness.cost.prices import Prices
         from harness.scenarios.agents import AgentSource
         from harness.scenarios.runner import Plan
@@ -121,16 +122,6 @@ class Driving:
             "output_tokens": self.max_output_tokens,
         }
         given = {name: limit for name, limit in limits.items() if limit}
-        return Plan(AgentSource(self.agent, self.options), given, self.yes, can_ask, options)
-
-    def open_model(self, plan: Plan, name: str | None) -> Model | None:
-        """None leaves an agent that is already made with its own model."""
-        from harness.models import open_model, record
-
-        name = name or ("local" if plan.source.is_factory else None)
-        model = open_model(name) if name else None
-        if self.record is None:
-            return model
-        if (recorded := model or plan.source.own_model) is None:
-            raise HarnessError("--record needs one model. Name a factory with --agent, or an Agent.")
-        return record(recorded, self.record)
+        source = AgentSource(self.agent, self.options)
+        makers = [source.maker(model, self.record, warn) for model in models]
+        return [Plan(maker, not source.is_factory, given, self.yes, can_ask, options) for maker in makers]

@@ -22,8 +22,8 @@ def command(model: str | None, **options: Any) -> None:
             import readline  # noqa: F401  (importing it gives `input` line editing)
 
     driving = Driving(**options)
-    plan = driving.plan(can_ask=True)
-    runner = Runner(plan, driving.open_model(plan, model), driving.label, console())
+    (plan,) = driving.plans([model], can_ask=True)
+    runner = Runner(plan, driving.label, console())
     with runner.running(), contextlib.suppress(EOFError, click.Abort):
         agent = runner.new_agent()
         click.echo("Type exit, or press Ctrl-D, to end.")

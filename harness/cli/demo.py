@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,11 +49,10 @@ def command(record_anew: bool, as_json: bool) -> None:
     for variant, meaning in _VARIANTS.items():
         out.print()
         out.rule(text(f"{variant}: {meaning}", "bold"), align="left", style="dim")
-        plan = Plan(
-            AgentSource(DEFAULT_AGENT, [f"orders={variant}"]), harness_options={"price_as": _PRICED_AS}
-        )
+        source = AgentSource(DEFAULT_AGENT, [f"orders={variant}"])
+        make_agent = partial(source.make, _model(_FOLDER / f"{variant}.jsonl", record_anew))
         runners.append(
-            runner := Runner(plan, _model(_FOLDER / f"{variant}.jsonl", record_anew), variant, out)
+            runner := Runner(Plan(make_agent, harness_options={"price_as": _PRICED_AS}), variant, out)
         )
         with runner.running():
             runner.converse(conversation)

@@ -67,12 +67,12 @@ def command(
         raise HarnessError("--record saves one model's replies. Give one --model.")
     from harness.scenarios.runner import Runner
 
-    plan = driving.plan(can_ask=sys.stdin.isatty())
+    plans = driving.plans(names, can_ask=sys.stdin.isatty())
     out, live = console(stderr=as_json), scenario is None and repeat == 1
     runners = []
-    for name, model in [(name, driving.open_model(plan, name)) for name in names]:
+    for name, plan in zip(names, plans, strict=True):
         label = "/".join(filter(None, (driving.label, name))) if len(names) > 1 else driving.label
-        runners.append(runner := Runner(plan, model, label, out, live=live))
+        runners.append(runner := Runner(plan, label, out, live=live))
         with runner.running():
             if live:
                 runner.converse(conversations[0])

@@ -6,10 +6,16 @@ share neither its pool with another thread nor an open connection with another l
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import httpx
+from strands.models.llamacpp import LlamaCppModel
 
 # With this header, no connection outlives its request, and so none outlives its loop.
 CLOSE_CONNECTION = {"Connection": "close"}
+# A CPU can take minutes to read a long prompt, and sends nothing meanwhile.
+_TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 class ClientPerThread:
@@ -30,3 +36,18 @@ class ClientPerThread:
     @client.setter
     def client(self, client: Any) -> None:
         self._thread.client = client
+
+
+class SharedLlamaCppModel(ClientPerThread, LlamaCppModel):
+    """A llama.cpp server, through a model that many turns can share."""
+
+    def __init__(self, url: str, **config: Any) -> None:
+        new_client = partial(
+            httpx.AsyncClient,
+            base_url=url,
+            headers=CLOSE_CONNECTION,
+            timeout=_TIMEOUT,
+            verify=httpx.create_ssl_context(),  # Made once: loading the certificates is the slow part.
+            trust_env=httpx.URL(url).host not in ("127.0.0.1", "::1", "localhost"),  # Never by proxy.
+        )
+        super().__init__(new_client, url, **config)

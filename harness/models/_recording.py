@@ -1,7 +1,11 @@
-"""The recording file: JSON lines, a header and then one line per reply. See docs/models.md."""
+"""The recording file: JSON lines, a header and then one line per reply."""
 
 import base64
 import json
+import logging
+import os
+import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +15,9 @@ import msgspec
 from harness._files import read_text
 from harness._text import one_line
 from harness.errors import HarnessError
-from harness.models._requests import Request, canonical
+from harness.models._requests import ReplayKey, canonical
+
+logger = logging.getLogger(__name__)
 
 FORMAT = "harness-recording"
 VERSION = 1
@@ -33,7 +39,7 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True):
     enforces_structured_output: bool = False
 
 
-class Header(msgspec.Struct, frozen=True):
+class RecordingHeader(msgspec.Struct, frozen=True):
     provider: str
     model_id: str
     service_tier: str | None = None
@@ -46,17 +52,21 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Reply:
-    """Times are milliseconds since the request."""
+class RecordedReply:
+    """A request and its stream of events, usage included. Times are milliseconds since the request."""
 
-    request: Request
+    request: ReplayKey
     chunks: list[tuple[int, _Chunk]]
     duration_ms: int
     failure: Failure | None = None
 
 
 class _Line(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A prompt, tool spec or message is stored once, in `parts`, and from then on named by number."""
+    """A reply as it is stored.
+
+    A prompt, tool spec or message is stored once, in `parts`, and from then on named by its number, which
+    counts from 0 through the file. Bytes in a request are stored as their hash.
+    """
 
     parts: list[Any]
     system: _PartNumber
@@ -67,16 +77,53 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True):
     failure: Failure | None = None
 
 
-class Encoder:
-    """Makes the lines of one file, in order."""
+class RecordingFile:
+    """Writes a recording, which replaces what is at `path` once the first good reply arrives."""
 
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+    def __init__(self, path: Path) -> None:
+        self._path = Path(os.path.realpath(path))
+        self._numbers: dict[str, int] = {}  # of the parts that earlier lines hold
+        self._lock = threading.Lock()
+        self._unwritten = b""
+        self._size = 0
+        try:
+            if self._path.exists() and not self._path.is_file():
+                raise HarnessError(f"Cannot record to {path}: it is not a file. Name a file.")
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._path.parent).close()
+        except OSError as error:
+            raise HarnessError(f"Cannot record to {path}: {error.strerror}. Choose another path.") from None
 
-    def header(self, header: Header) -> bytes:
-        return _encode({"format": FORMAT, "version": VERSION, **msgspec.to_builtins(header)})
+    def add(self, header: RecordingHeader, reply: RecordedReply) -> None:
+        with self._lock:
+            self._unwritten += self._line(reply)
+            try:
+                if self._size:
+                    self._append()
+                elif reply.failure is None:
+                    self._replace(
+                        _encode({"format": FORMAT, "version": VERSION, **msgspec.to_builtins(header)})
+                    )
+            except OSError as error:
+                # The reply is paid for, so the agent gets it. The next one tries the file again.
+                logger.warning("Cannot record to %s: %s. Check the disk.", self._path, error.strerror)
 
-    def reply(self, reply: Reply) -> bytes:
+    def _replace(self, header: bytes) -> None:
+        partial = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        try:
+            size = partial.write_bytes(header + self._unwritten)
+            partial.replace(self._path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._size, self._unwritten = size, b""
+
+    def _append(self) -> None:
+        with self._path.open("r+b") as file:
+            file.seek(self._size)  # Over whatever a failed write has left.
+            file.write(self._unwritten)
+        self._size, self._unwritten = self._size + len(self._unwritten), b""
+
+    def _line(self, reply: RecordedReply) -> bytes:
         request, parts = reply.request, []
         for part in (request.system, *request.tools, *request.messages):
             if part not in self._numbers:
@@ -107,12 +154,12 @@ def _unwrap_bytes(value: dict[str, Any]) -> Any:
     return base64.b64decode(value["$base64"]) if value.keys() == {"$base64"} else value
 
 
-def read_recording(path: Path) -> tuple[Header, list[Reply]]:
+def read_recording(path: Path) -> tuple[RecordingHeader, list[RecordedReply]]:
     text = read_text(path, max_megabytes=MAX_MEGABYTES)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
     header = _read_header(path, lines[0][1] if lines else "")
     parts: list[str] = []
-    replies: list[Reply] = []
+    replies: list[RecordedReply] = []
     for number, line in lines[1:]:
         try:
             replies.append(_read_reply(line, parts))
@@ -128,7 +175,7 @@ def read_recording(path: Path) -> tuple[Header, list[Reply]]:
     return header, replies
 
 
-def _read_header(path: Path, line: str) -> Header:
+def _read_header(path: Path, line: str) -> RecordingHeader:
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError):
@@ -141,12 +188,12 @@ def _read_header(path: Path, line: str) -> Header:
             f"and this harness reads format {VERSION}. Upgrade the harness, or record it again."
         )
     try:
-        return msgspec.convert(fields, Header)
+        return msgspec.convert(fields, RecordingHeader)
     except (ValueError, msgspec.ValidationError) as error:
         raise HarnessError(f"The header of {path} is damaged ({one_line(error)}). Record it again.") from None
 
 
-def _read_reply(text: str, parts: list[str]) -> Reply:
+def _read_reply(text: str, parts: list[str]) -> RecordedReply:
     line = msgspec.convert(json.loads(text), _Line)
     parts.extend(map(canonical, line.parts))
     if max([line.system, *line.tools, *line.messages]) >= len(parts):
@@ -155,6 +202,6 @@ def _read_reply(text: str, parts: list[str]) -> Reply:
     for spec in map(json.loads, tools):
         if not isinstance(spec, dict) or not isinstance(spec.get("name"), str):
             raise ValueError("a tool spec has no name")
-    request = Request(parts[line.system], tools, tuple(parts[number] for number in line.messages))
+    request = ReplayKey(parts[line.system], tools, tuple(parts[number] for number in line.messages))
     chunks = json.loads(json.dumps(line.chunks), object_hook=_unwrap_bytes)
-    return Reply(request, [(at, chunk) for at, chunk in chunks], line.duration_ms, line.failure)
+    return RecordedReply(request, [(at, chunk) for at, chunk in chunks], line.duration_ms, line.failure)

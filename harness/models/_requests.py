@@ -11,8 +11,8 @@ from harness._text import one_line
 
 
 @dataclass(frozen=True)
-class Request:
-    """Each part is canonical JSON, so equal requests are equal and hash alike."""
+class ReplayKey:
+    """A request as a replay looks it up. Each part is canonical JSON, so equal requests hash alike."""
 
     system: str
     tools: tuple[str, ...]
@@ -24,7 +24,7 @@ class Request:
         messages: Sequence[Mapping[str, Any]],
         tool_specs: Sequence[Mapping[str, Any]] | None,
         system_prompt: str | None,
-    ) -> "Request":
+    ) -> "ReplayKey":
         specs = sorted(tool_specs or (), key=lambda spec: spec["name"])
         positions: dict[str, int] = {}
         history = [_without_random_parts(message, positions) for message in messages]
@@ -58,10 +58,10 @@ def _without_random_parts(message: Mapping[str, Any], positions: dict[str, int])
     return {"role": message["role"], "content": results + blocks}
 
 
-def first_difference(request: Request, recorded: Iterable[Request]) -> str:
+def first_difference(request: ReplayKey, recorded: Iterable[ReplayKey]) -> str:
     """Where `request` first differs from the recorded request that is most like it."""
 
-    def likeness(other: Request) -> tuple[int, bool, bool, bool]:
+    def likeness(other: ReplayKey) -> tuple[int, bool, bool, bool]:
         shared = _shared_messages(request, other)
         return (
             shared,
@@ -83,7 +83,7 @@ def first_difference(request: Request, recorded: Iterable[Request]) -> str:
     return f"message {shared + 1} differs: {_contrast(nearest.messages[shared], request.messages[shared])}"
 
 
-def _shared_messages(one: Request, other: Request) -> int:
+def _shared_messages(one: ReplayKey, other: ReplayKey) -> int:
     same = [a == b for a, b in zip(one.messages, other.messages, strict=False)]
     return [*same, False].index(False)
 

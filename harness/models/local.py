@@ -10,7 +10,7 @@ from typing import Any
 
 from harness._text import one_line
 from harness.errors import HarnessError
-from harness.models._llamacpp import SharedLlamaCppModel
+from harness.models._clients import SharedLlamaCppModel
 
 REPOSITORY = "ibm-granite/granite-4.0-350m"
 REVISION = "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
@@ -34,7 +34,7 @@ class LocalModel(SharedLlamaCppModel):
         super().__init__(_server_url(), model_id=MODEL_ID, context_window_limit=CONTEXT_TOKENS, params=params)
 
     def update_config(self, **model_config: Any) -> None:
-        """`params` are added to the present ones, so that setting one keeps the cap on output."""
+        """Updates the config. `params` are merged, so that setting one keeps the cap on output."""
         params = {**(self.get_config().get("params") or {}), **(model_config.pop("params", None) or {})}
         super().update_config(params=params, **model_config)
 
@@ -127,7 +127,7 @@ def _start_server() -> Any:
 
 
 def _require_avx2() -> None:
-    """Without it, the x86 build of llama.cpp kills the process with no message."""
+    """Refuses an x86 CPU without AVX2, where llama.cpp would kill the process with no message."""
     cpu = Path("/proc/cpuinfo")
     if platform.machine() == "x86_64" and cpu.exists() and "avx2" not in cpu.read_text():
         raise HarnessError("The local model needs a CPU with AVX2. Use ollama:ID or llamacpp:URL instead.")

@@ -1,4 +1,4 @@
-"""The checks that a scenario can make on an answer, and how each is judged."""
+"""The checks that a scenario can make on an answer: how each is read, and how it is judged."""
 
 import inspect
 import re
@@ -7,31 +7,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
+from harness._files import look_up
+from harness._numbers import parse_amount
 from harness._text import one_line
-from harness.records import Totals, Turn
+from harness._yaml import Value
+from harness.errors import HarnessError
+from harness.records import ToolCall, Totals, Turn
 from harness.reports.render import wording
+
+ANY_TOOL = "*"
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 @dataclass(frozen=True)
-class Check:
-    """`name` is its key under `expect`. It is stored as a score's name, so it never holds a user's text."""
+class Expectation:
+    """One check of an answer. `name` is its key under `expect`, and the name of the score that it gives."""
 
     name: str
     wanted: Any
 
-
-@dataclass(frozen=True)
-class Result:
-    name: str
-    problem: str | None = None  # a sentence that says why it failed
-
     @property
-    def passed(self) -> bool:
-        return self.problem is None
+    def text(self) -> str:
+        """What it wants, such as `"Denver"` or `lookup, refund`."""
+        items = self.wanted if isinstance(self.wanted, tuple) else [self.wanted]
+        if self.name in ("contains", "not_contains", "equals", "matches"):
+            return _listed([str(getattr(item, "pattern", item)) for item in items])
+        return ", ".join(str(getattr(item, "__name__", item)) for item in items)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Answer:
 
     text: str | None  # None if the turn failed, stopped at a limit or waits for a person
     turns: Sequence[Turn]
+    totals: Totals  # of those turns, as from a cold cache
 
     @property
     def last_turn(self) -> Turn | None:
@@ -50,18 +56,36 @@ class Answer:
         return self.last_turn.stop_reason if self.last_turn else "error"
 
     @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Those of the agent and its sub-agents, whatever came of them."""
+        return [tool for turn in self.turns for tool in turn.tools()]
+
+    @property
     def tools(self) -> list[str]:
-        """The tools that the agent or its sub-agents called, whatever came of it, each named once."""
-        cycles = (cycle for top in self.turns for turn in top.walk() for cycle in turn.cycles)
-        return list(dict.fromkeys(tool.name for cycle in cycles for tool in cycle.tool_calls))
+        """The tools that were called and that the agent has, each named once."""
+        return list(dict.fromkeys(tool.name for tool in self.tool_calls if tool.known))
 
 
-def judge(checks: Sequence[Check], answer: Answer) -> list[Result]:
-    """A result for each check, in their order."""
-    return [Result(check.name, _problem(check, answer)) for check in checks]
+def read_checks(expect: Value, folder: Path) -> tuple[Expectation, ...]:
+    """The checks under a turn's `expect`. A `python` check's module may be in `folder`."""
+    if not isinstance(expect.data, dict) or not expect.data:
+        expect.refuse("'expect' needs checks, such as {contains: Denver}. Check the indentation.")
+    fields = expect.fields(_JUDGES)
+    return tuple(Expectation(name, _wanted(name, value, folder)) for name, value in fields.items())
 
 
-def misspelt_tools(checks: Sequence[Check], answer: Answer) -> list[str]:
+def problem(check: Expectation, answer: Answer) -> str | None:
+    """A sentence that says why the answer fails the check. None if it passes."""
+    # Otherwise a broken agent would pass not_contains and max_cost_usd.
+    broke = answer.stop_reason == "error" and check.name != "stop_reason"
+    if broke or (answer.text is None and check.name in _NEED_TEXT):
+        return f"There is no answer to check: the turn ended with {answer.stop_reason}."
+    if answer.text == "" and check.name == "not_contains":
+        return "The answer is empty."
+    return _JUDGES[check.name](check.wanted, answer)
+
+
+def misspelt_tools(checks: Sequence[Expectation], answer: Answer) -> list[str]:
     """A warning for each name in `not_tools` that is nearly a real tool's, since that check cannot fail."""
     real = sorted({name for top in answer.turns for turn in top.walk() for name in turn.tool_specs})
     names = (name for check in checks if check.name == "not_tools" for name in check.wanted)
@@ -73,16 +97,89 @@ def misspelt_tools(checks: Sequence[Check], answer: Answer) -> list[str]:
     ]
 
 
-def _problem(check: Check, answer: Answer) -> str | None:
-    # Otherwise a broken agent would pass not_contains and max_cost_usd.
-    broke = answer.stop_reason == "error" and check.name != "stop_reason"
-    if broke or (answer.text is None and check.name in _NEED_TEXT):
-        return f"There is no answer to check: the turn ended with {answer.stop_reason}."
-    return _JUDGES[check.name](check.wanted, answer)
+def _wanted(name: str, value: Value, folder: Path) -> object:
+    match name:
+        case "equals":
+            return _text(value)
+        case "max_cycles":
+            return _count(value)
+        case "max_cost_usd":
+            return _dollars(value)
+        case "matches":
+            return tuple(map(_pattern, _one_or_more(value)))
+        case "python":
+            return tuple(_function(item, folder) for item in _one_or_more(value))
+        case "tools" | "not_tools" | "stop_reason":
+            return tuple(map(_name, _one_or_more(value)))
+    return tuple(map(_text, _one_or_more(value)))
+
+
+def _one_or_more(value: Value) -> list[Value]:
+    if not (items := value.one_or_more()):
+        value.refuse("this list is empty, so it checks nothing. Fill it in, or remove the check.")
+    return items
+
+
+def _text(value: Value) -> str:
+    if not (text := value.text().strip()):
+        value.refuse("this check is empty. Fill it in, with quotes around text that starts with '#'.")
+    return text
+
+
+def _name(value: Value) -> str:
+    # `not_tools: a, b` would pass for ever, since no tool has that name.
+    if re.search(r"[\s,]", name := _text(value)):
+        value.refuse(f"{name!r} is not one name. Write several as [first, second].")
+    return name
+
+
+def _count(value: Value) -> int:
+    number = parse_amount(value.text())
+    if not number or number != int(number):
+        value.refuse(f"{value.text()!r} is not a number of cycles. Give a whole number, from 1.")
+    return int(number)
+
+
+def _dollars(value: Value) -> Decimal:
+    if (amount := parse_amount(value.text())) is None:
+        value.refuse(f"{value.text()!r} is not an amount. Give dollars, such as 0.05.")
+    return amount
+
+
+def _pattern(value: Value) -> re.Pattern[str]:
+    text = _text(value)
+    try:
+        return re.compile(value.text().removesuffix("\n"))
+    except (re.error, OverflowError, RecursionError) as error:
+        value.refuse(f"{text!r} is not a regular expression: {error}. For plain text, use 'contains'.")
+
+
+def _function(value: Value, folder: Path) -> Callable[..., object]:
+    target = _text(value)
+    module, _, name = target.rpartition(":")
+    if not (module and name):
+        value.refuse(f"{target!r} names no function. Give module:function, such as my_checks:is_polite.")
+    file = module if module.endswith(".py") else f"{module}.py"
+    try:
+        function = look_up(module, name, folder if (folder / file).is_file() else Path.cwd())
+    except HarnessError as error:
+        value.refuse(str(error))
+    if not callable(function) or inspect.iscoroutinefunction(function) or not _takes_an_answer(function):
+        value.refuse(f"{target} cannot be a check. Write it as def {name}(answer), or (answer, turns).")
+    return function
+
+
+def _takes_an_answer(function: Callable[..., object]) -> bool:
+    try:
+        signature = inspect.signature(function)
+        signature.bind("", **({"turns": ()} if "turns" in signature.parameters else {}))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _plain(text: str | None) -> str:
-    """Without differences of case, character width, spacing or style of quotes."""
+    """The text without differences of case, character width, spacing or style of quotes."""
     return " ".join(unicodedata.normalize("NFKC", text or "").casefold().translate(_STRAIGHT_QUOTES).split())
 
 
@@ -111,12 +208,14 @@ def _equals(text: str, answer: Answer) -> str | None:
 
 def _tools(names: Sequence[str], answer: Answer) -> str | None:
     missing = [name for name in names if name not in answer.tools]
+    if gone := [name for name in missing if any(tool.name == name for tool in answer.tool_calls)]:
+        return f"The model asked for {', '.join(gone)}, which the agent does not have."
     called = ", ".join(answer.tools) or "no tool"
     return f"The agent did not call {', '.join(missing)}. It called {called}." if missing else None
 
 
 def _not_tools(names: Sequence[str], answer: Answer) -> str | None:
-    found = [name for name in names if name in answer.tools]
+    found = dict.fromkeys(tool.name for tool in answer.tool_calls if tool.name in names or ANY_TOOL in names)
     return f"The agent called {', '.join(found)}." if found else None
 
 
@@ -134,7 +233,7 @@ def _max_cycles(limit: int, answer: Answer) -> str | None:
 
 
 def _max_cost_usd(limit: Decimal, answer: Answer) -> str | None:
-    totals = sum((turn.totals for turn in answer.turns), Totals())
+    totals = answer.totals
     if totals.known_cost > limit:
         return f"The turn cost {wording.cost(totals)}, more than ${limit:f}."
     if not totals.complete:
@@ -172,5 +271,3 @@ _JUDGES: dict[str, Callable[[Any, Answer], str | None]] = {
     "python": _python,
 }
 _NEED_TEXT = ("contains", "not_contains", "matches", "equals", "python")
-
-CHECK_NAMES = tuple(_JUDGES)

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +18,6 @@ from rich.console import Console
 from strands import Agent
 from strands.agent import AgentResult
 from strands.interrupt import Interrupt
-from strands.models import Model
 from strands.multiagent import MultiAgentResult
 
 from harness import Harness
@@ -29,17 +28,16 @@ from harness.errors import HarnessError
 from harness.models import explain
 from harness.models.identity import identify
 from harness.records import Event, Run, Turn
-from harness.reports.figures import OPENING, REPEAT, SCENARIO
+from harness.reports.figures import EXPECTED_TOOLS, OPENING, REPEAT, SCENARIO, totals_of
 from harness.reports.render import wording
 from harness.reports.render.blocks import Notes, print_blocks
 from harness.reports.render.table import text
 from harness.reports.selection import Selection
 from harness.reports.show.tables import cycles_table
-from harness.scenarios.agents import AgentSource, Runnable
-from harness.scenarios.check_report import CheckReport
-from harness.scenarios.checks import Answer, Result, judge
+from harness.scenarios.agents import Runnable
+from harness.scenarios.checks import Answer, Expectation, problem
+from harness.scenarios.progress import CheckReport, Timeline
 from harness.scenarios.scenario import Conversation
-from harness.scenarios.timeline import Timeline
 from harness.sinks.otlp_settings import destination
 
 _LINKS_SHOWN = 5
@@ -47,9 +45,10 @@ _LINKS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Plan:
-    """What the flags ask for."""
+    """What the flags ask of one run."""
 
-    source: AgentSource
+    make_agent: Callable[[], Runnable]
+    reuses_agent: bool = False
     limits: Mapping[str, int] = field(default_factory=dict)
     approve_all: bool = False
     can_ask: bool = False
@@ -61,14 +60,12 @@ class Runner:
 
     inline = True
 
-    def __init__(
-        self, plan: Plan, model: Model | None, label: str | None, console: Console, *, live: bool = True
-    ) -> None:
+    def __init__(self, plan: Plan, label: str | None, console: Console, *, live: bool = True) -> None:
         # Strands logs a traceback for each failure. Here each gets one line instead.
         logging.getLogger("strands").addHandler(logging.NullHandler())
         self.checks = CheckReport()
         self._a_turn_failed = False
-        self._plan, self._model, self._console = plan, model, console
+        self._plan, self._console = plan, console
         self._timeline = Timeline(console if live else Console(quiet=True, file=io.StringIO()))
         self._turns: list[Turn] = []
         self._harness = Harness(
@@ -91,7 +88,7 @@ class Runner:
             self._turns.append(event.record)
 
     def new_agent(self) -> Runnable:
-        agent = self._plan.source.make(self._model)
+        agent = self._plan.make_agent()
         if isinstance(agent, Agent):
             self._require_a_price_for_the_budget(agent)
             agent.callback_handler = self._timeline.on_chunk
@@ -112,33 +109,37 @@ class Runner:
             SCENARIO: conversation.name or None,
             REPEAT: repeat,
             OPENING: conversation.opening,
+            # An agent that is already made would put every conversation under one id.
+            "conversation": secrets.token_hex(8) if self._plan.reuses_agent else None,
         }
-        # An agent that is already made would put every conversation under one id.
-        own_id = None if self._plan.source.is_factory else secrets.token_hex(8)
-        self.checks.expect(conversation)
+        self.checks.expect(sum(map(len, conversation.checks.values())))
         for index, prompt in enumerate(conversation.turns):
             self._timeline.question(prompt)
-            start = len(self._turns)
-            with self._harness.tag(conversation=own_id, **tags):
+            start, checks = len(self._turns), conversation.checks.get(index, ())
+            tools = " ".join(name for check in checks if check.name == "tools" for name in check.wanted)
+            with self._harness.tag(**tags | {EXPECTED_TOOLS: tools or None}):
                 result = self.ask(agent, prompt)
-            answer = Answer(_answer_text(result), self._turns[start:])
-            results = judge(conversation.checks.get(index, ()), answer)
-            self._store_scores(answer, results, start)
-            if results:
-                self._timeline.say(self.checks.add(conversation, index, repeat, answer, results))
+            if checks:
+                turns = self._turns[start:]
+                answer = Answer(_answer_text(result), turns, totals_of(turns))
+                problems = {check: problem(check, answer) for check in checks}
+                self._store_scores(answer, problems, start)
+                place = f"{conversation.name}, turn {index + 1}" + (f", repeat {repeat}" if repeat else "")
+                self._timeline.say(self.checks.add(place, prompt, answer, problems))
             if result is None:
                 break
         return self._turns[first:]
 
-    def _store_scores(self, answer: Answer, results: Sequence[Result], start: int) -> None:
-        if results and (turn := answer.last_turn):
-            scores = {result.name: result.passed for result in results}
-            self._turns[self._turns.index(turn, start)] = replace(turn, scores=scores)
+    def _store_scores(self, answer: Answer, problems: Mapping[Expectation, str | None], start: int) -> None:
+        if turn := answer.last_turn:
+            scores = {check.name: not failure for check, failure in problems.items()}
+            wanted = {check.name: check.text for check, failure in problems.items() if failure}
+            self._turns[self._turns.index(turn, start)] = replace(turn, scores=scores, explanations=wanted)
             for name, passed in scores.items():
-                self._harness.score(name, passed, turn=turn)
+                self._harness.score(name, passed, turn=turn, explanation=wanted.get(name, ""))
 
     def ask(self, agent: Runnable, prompt: str) -> AgentResult | MultiAgentResult | None:
-        """One question, and the approvals that it needs. None if it failed or still waits for a person."""
+        """Asks one question, and gets its approvals. None if it failed or still waits for a person."""
         limits: dict[str, Any] = {"limits": dict(self._plan.limits)} if self._plan.limits else {}
         try:
             result = agent(prompt, **limits)
@@ -163,6 +164,8 @@ class Runner:
             return None
         if limit := _limit_reached(result):
             self._warn(f"Stopped at a limit: {limit}.", "yellow")
+        elif not _answer_text(result):
+            self._warn("The agent's answer is empty.", "yellow")
         elif not isinstance(agent, Agent):
             self._timeline.say(text(str(result)))
         return result
@@ -179,7 +182,7 @@ class Runner:
         Console(stderr=True).print(text(message, style), soft_wrap=True)
 
     def print_summary(self, *, with_notes: bool = True) -> None:
-        """The table of cycles and turns."""
+        """Prints the table of cycles and turns."""
         if not self._turns:
             return
         self._timeline.end_line()

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,23 +10,22 @@ from pathlib import Path
 from harness._files import read_text
 from harness._yaml import Value, parse_yaml
 from harness.errors import HarnessError
-from harness.scenarios import tables
-from harness.scenarios.checks import Check
-from harness.scenarios.expect import read_checks
-from harness.scenarios.tables import Entry, Warn
-from harness.scenarios.workbook import read_workbook
+from harness.scenarios import cases, tables
+from harness.scenarios.cases import Record, Warn
+from harness.scenarios.checks import Expectation, read_checks
 
 MAX_TURNS = 10_000
+MAX_MEGABYTES = 2  # of a text file
 
 _TURN_KEYS = ("ask", "expect")
-_Question = tuple[str, tuple[Check, ...]]
+_Question = tuple[str, tuple[Expectation, ...]]
 
 
 @dataclass(frozen=True)
 class Conversation:
     name: str
     turns: tuple[str, ...]  # the prompts
-    checks: Mapping[int, tuple[Check, ...]] = field(default_factory=dict)  # by the index of their turn
+    checks: Mapping[int, tuple[Expectation, ...]] = field(default_factory=dict)  # by the index of their turn
 
     @property
     def opening(self) -> str | None:
@@ -37,7 +36,7 @@ class Conversation:
 
 
 def read_scenario(path: Path, warn: Warn = lambda message: None) -> list[Conversation]:
-    """`warn` gets a message for each thing that is probably not read as it was meant."""
+    """The conversations in a file. `warn` hears of each thing that is probably not read as it was meant."""
     conversations = _read(path, warn)
     if not conversations:
         raise HarnessError(f"{path} holds no prompts. Write at least one.")
@@ -49,16 +48,16 @@ def read_scenario(path: Path, warn: Warn = lambda message: None) -> list[Convers
 def _read(path: Path, warn: Warn) -> list[Conversation]:
     suffix, name = path.suffix.lower(), str(path)
     if suffix in (".xlsx", ".xlsm"):
-        return _from_table(tables.read_rows(read_workbook(path), warn), warn)
+        return _from_table(tables.read_workbook(path), warn)
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise HarnessError(f"{path} is a kind of spreadsheet that is not read. Save it as .xlsx or .csv.")
-    text = read_text(path, max_megabytes=2)
+    text = read_text(path, max_megabytes=MAX_MEGABYTES)
     if suffix in (".yaml", ".yml", ".json"):
         return _from_yaml(parse_yaml(text, name), path.parent, warn)
     if suffix in (".jsonl", ".ndjson"):
-        return _from_table(tables.read_json_lines(text, name, warn), warn)
+        return _from_table(tables.read_json_lines(text, name), warn)
     if suffix in (".csv", ".tsv", ".tab") or tables.is_tab_separated(text):
-        return _from_table(tables.read_delimited(text, name, warn), warn)
+        return _from_table(tables.read_delimited(text, name), warn)
     return _from_lines(text)
 
 
@@ -68,20 +67,20 @@ def _conversation(name: str, questions: Sequence[_Question]) -> Conversation:
 
 
 def _from_lines(text: str) -> list[Conversation]:
-    """Each line is a conversation of its own. `#1234` may be an order, so a comment starts with `# `."""
+    """A conversation for each line. `#1234` may be an order, so a comment starts with `# `."""
     lines = (line.strip() for line in text.split("\n"))
     prompts = [line for line in lines if line and line != "#" and not line.startswith("# ")]
     return [Conversation(f"#{number}", (prompt,)) for number, prompt in enumerate(prompts, start=1)]
 
 
-def _from_table(entries: Sequence[Entry], warn: Warn) -> list[Conversation]:
-    """Rows that name the same conversation are its turns. A row that names none stands alone."""
+def _from_table(records: Iterable[Record], warn: Warn) -> list[Conversation]:
+    """Groups the rows that name the same conversation as its turns. A row that names none stands alone."""
+    entries = cases.read_cases(records, warn)
     groups: defaultdict[str | int, list[_Question]] = defaultdict(list)
     spellings: dict[str, str] = {}
     for index, entry in enumerate(entries):
         name = spellings.setdefault(entry.conversation.casefold(), entry.conversation)
-        checks = (Check("contains", entry.expected),) if entry.expected else ()
-        groups[name or index].append((entry.question, checks))
+        groups[name or index].append((entry.question, entry.checks))
     unnamed = [entry for entry in entries if not entry.conversation]
     if 0 < len(unnamed) < len(entries):  # as under a merged cell
         warn(
@@ -101,6 +100,8 @@ def _from_yaml(root: Value, folder: Path, warn: Warn) -> list[Conversation]:
                 f"{value.where}: YAML takes {value.cut_off!r} for a comment, and reads only {value.data!r}. "
                 "Put the whole text in quotes. If it is a comment, put two spaces before the # and one after."
             )
+    if cases.are_cases(root):
+        return _from_table(cases.records_of(root, warn), warn)
     if isinstance(root.data, dict) and not _is_turn(root):
         fields = root.fields(("conversations", "turns", "name", "description"))
         if "conversations" in fields and "turns" in fields:
@@ -121,7 +122,7 @@ def _is_turn(value: Value) -> bool:
 
 
 def _yaml_conversation(item: Value, name: str, folder: Path) -> Conversation:
-    """A turn, a list of turns, or a `name` with its `turns` or with one `ask`."""
+    """The conversation in a turn, a list of turns, or a `name` with its `turns` or with one `ask`."""
     turns = item
     if isinstance(item.data, dict):
         fields = item.fields(("name", "description", "turns", *_TURN_KEYS))
@@ -132,8 +133,7 @@ def _yaml_conversation(item: Value, name: str, folder: Path) -> Conversation:
         if not one_turn and "turns" not in fields:
             item.refuse("this conversation has no 'turns'. List its prompts under 'turns:'.")
         turns = fields.get("turns") or Value(one_turn, item.where)
-    values = turns.data if isinstance(turns.data, list) else [turns]
-    questions = [question for value in values if (question := _yaml_question(value, folder))[0]]
+    questions = [question for value in turns.one_or_more() if (question := _yaml_question(value, folder))[0]]
     if not questions:
         turns.refuse("this conversation has no prompts. Write at least one.")
     return _conversation(name, questions)

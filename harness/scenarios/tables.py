@@ -1,102 +1,111 @@
-"""Finds the questions in a table: CSV, TSV, JSON Lines or a workbook."""
+"""Splits a table into records: CSV, TSV, JSON Lines or a workbook. `cases` says what their columns mean."""
 
 import csv
 import io
 import json
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
+from harness._files import MEGABYTE, read_bytes
 from harness._yaml import Value
 from harness.errors import HarnessError
+from harness.scenarios.cases import COLUMNS, MAX_COLUMNS, NAME_A_COLUMN, QUESTION, Record, is_filled, label
 
 HEADER_WITHIN = 20  # rows that are not empty
+MAX_ROWS = 50_000
+MAX_WORKBOOK_MEGABYTES = 20  # unpacked
+WORKBOOK_COLUMNS = 100  # the others are not read
 
-_QUESTION = ("question", "prompt", "input", "ask")
-_OPTIONAL = ("expected", "conversation")
-_OTHER_WORDS = {
-    "expected": ("answer", "response", "output", "reference", "truth", "target"),
-    "conversation": ("session", "thread"),
-}
 _NO_DELIMITER = "\x1f"  # in a file of one column, a comma is a part of the question
-_NAME_A_COLUMN = "Name one column question, prompt, input or ask."
 
-Warn = Callable[[str], None]
-# Each cell says where it is. One that cannot be read as text holds a mapping.
-Row = Sequence[Value]
+_Row = Sequence[Value]  # a cell that cannot be read as text holds an empty mapping
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One question of a table."""
-
-    question: str
-    expected: tuple[str, ...]
-    conversation: str
-    where: str
-
-
-def read_delimited(text: str, name: str, warn: Warn) -> list[Entry]:
+def read_delimited(text: str, name: str) -> Iterator[Record]:
+    """The records of a text table, whose separator is the one that gives the widest header."""
     widths = {delimiter: _header_width(text, delimiter) for delimiter in "\t;,|"}
     delimiter = max(widths, key=lambda delimiter: widths[delimiter])
+    if widths[delimiter] > MAX_COLUMNS:
+        raise HarnessError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Remove some.")
     if not widths[delimiter]:
-        raise HarnessError(f"{name} has no header with a question column. {_NAME_A_COLUMN}")
-    rows = _split(text, delimiter if widths[delimiter] > 1 else _NO_DELIMITER, name, strict=True)
-    return read_rows(list(rows), warn)
+        raise HarnessError(f"{name} has no header with a question column. {NAME_A_COLUMN}")
+    lines = _split(text, delimiter if widths[delimiter] > 1 else _NO_DELIMITER, name, strict=True)
+    return _records([[Value(cell, where) for cell in cells] for where, cells in lines])
 
 
 def is_tab_separated(text: str) -> bool:
-    """Excel saves "Unicode Text" as a .txt file with tabs."""
-    return _header_width(text, "\t") > 1 or _label(text.lstrip().partition("\n")[0]) in _QUESTION
+    """Whether a text file is a table. Excel saves "Unicode Text" as a .txt file with tabs."""
+    return _header_width(text, "\t") > 1 or label(text.lstrip().partition("\n")[0]) in QUESTION
 
 
-def read_json_lines(text: str, name: str, warn: Warn) -> list[Entry]:
-    entries: list[Entry] = []
-    seen: set[str] = set()
+def read_json_lines(text: str, name: str) -> Iterator[Record]:
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip() and (record := _json_record(line, f"{name}, line {number}")):
-            header = [Value(key, cell.where) for key, cell in record]
-            _warn_of_near_misses([key for key in header if key.data not in seen], warn)
-            seen.update(key for key, _ in record)
-            entries += filter(None, [_entry([cell for _, cell in record], _columns(header))])
-    return entries
+            yield record
 
 
-def find_header(rows: Iterable[Row]) -> int | None:
+def read_workbook(path: Path) -> Iterator[Record]:
+    """The records of the one visible sheet that has a question column."""
+    try:
+        sheets = _visible_sheets(path)
+    except HarnessError:
+        raise
+    except Exception:  # openpyxl raises all kinds on a damaged file
+        raise HarnessError(f"{path} is damaged, encrypted or no workbook. Save it again as .xlsx.") from None
+    found = {title: rows for title, rows in sheets.items() if _find_header(map(_labels, rows)) is not None}
+    if not found:
+        raise HarnessError(f"{path} has no header with a question column. {NAME_A_COLUMN}")
+    if len(found) > 1:
+        titles = ", ".join(map(repr, found))
+        raise HarnessError(f"{path} has questions in several sheets: {titles}. Hide all but one.")
+    (rows,) = found.values()
+    # A note to the right of the table is a column with no name.
+    width = max(map(len, rows))
+    return _records([[*row, *[Value("", row[0].where)] * (width - len(row))] for row in rows])
+
+
+def _labels(row: _Row) -> list[str]:
+    return [label(cell.data) for cell in row]
+
+
+def _find_header(rows: Iterable[Iterable[str]]) -> int | None:
     """The index of the row that names the most columns, since a title above it may be "Prompt" too."""
     known = [
-        (len(labels & {*_QUESTION, *_OPTIONAL}), len(labels - {""}), -index)
+        (len(labels & COLUMNS), len(labels - {""}), -index)
         for index, row in enumerate(islice(rows, HEADER_WITHIN))
-        if not (labels := {_label(cell.data) for cell in row}).isdisjoint(_QUESTION)
+        if not (labels := set(row)).isdisjoint(QUESTION)
     ]
     return -max(known)[-1] if known else None
 
 
-def read_rows(rows: Sequence[Row], warn: Warn) -> list[Entry]:
-    """`rows` holds a header, and no empty row."""
-    start = find_header(rows) or 0
-    header = rows[start]
-    entries: list[Entry] = []
-    columns, labels = _columns(header), [_label(cell.data) for cell in header]
-    _warn_of_near_misses(header, warn)
+def _records(rows: Sequence[_Row]) -> Iterator[Record]:
+    """Pairs the cells of each row below the header with the header's."""
+    start = _find_header(map(_labels, rows)) or 0
+    header, labels = rows[start], _labels(rows[start])
+    question = next(at for at, name in enumerate(labels) if name in QUESTION)
     for row in rows[start + 1 :]:
-        if any(map(_is_filled, row[len(header) :])):
+        if any(map(is_filled, row[len(header) :])):
             row[0].refuse("this row has more cells than the header. Quote text that holds the separator.")
-        if [_label(cell.data) for cell in row] != labels:  # tables that were joined repeat their header
-            entries += filter(None, [_entry(row, columns)])
-    return entries
+        if _labels(row) != labels:  # tables that were joined repeat their header
+            unreached = [(header[question], Value("", row[0].where))] if len(row) <= question else []
+            yield [*zip(header, row, strict=False), *unreached]
 
 
-def _split(text: str, delimiter: str, name: str, *, strict: bool) -> Iterator[Row]:
+def _split(text: str, delimiter: str, name: str, *, strict: bool) -> Iterator[tuple[str, list[str]]]:
+    """The place and the cells of each row that is not empty. Empty cells past the limit are dropped."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
+    line, rows = 1, 0
     try:
         for cells in reader:
             if "".join(cells).strip(" \t\n\u3000\xa0,;"):
-                yield [Value(cell, f"{name}, line {line}") for cell in cells]
+                if (rows := rows + 1) > MAX_ROWS:
+                    raise HarnessError(f"{name} has more than the limit of {MAX_ROWS:,} rows. Split it.")
+                yield f"{name}, line {line}", cells if any(cells[MAX_COLUMNS:]) else cells[:MAX_COLUMNS]
             line = reader.line_num + 1
     except csv.Error as error:
         raise HarnessError(
@@ -107,13 +116,13 @@ def _split(text: str, delimiter: str, name: str, *, strict: bool) -> Iterator[Ro
 
 def _header_width(text: str, delimiter: str) -> int:
     with suppress(HarnessError):
-        rows = list(islice(_split(text, delimiter, "", strict=False), HEADER_WITHIN))
-        if (index := find_header(rows)) is not None:
+        rows = [cells for _, cells in islice(_split(text, delimiter, "", strict=False), HEADER_WITHIN)]
+        if (index := _find_header(map(label, row) for row in rows)) is not None:
             return len(rows[index])
     return 0
 
 
-def _json_record(line: str, where: str) -> list[tuple[str, Value]]:
+def _json_record(line: str, where: str) -> Record:
     def cell(data: object, *, in_list: bool = False) -> Value:
         if isinstance(data, list) and not in_list:
             return Value([cell(item, in_list=True) for item in data], where)
@@ -127,57 +136,55 @@ def _json_record(line: str, where: str) -> list[tuple[str, Value]]:
     except (ValueError, RecursionError):
         record = None
     if isinstance(record, str):
-        return [("question", cell(record))]
+        return [(cell("question"), cell(record))]
     if not isinstance(record, tuple):
         raise HarnessError(f'{where}: this is not a JSON object. Write {{"question": "..."}} on each line.')
-    return [(key, cell(data)) for key, data in record]
+    return [(cell(key), cell(data)) for key, data in record]
 
 
-def _label(cell: object) -> str:
-    return unicodedata.normalize("NFKC", cell).strip().casefold() if isinstance(cell, str) else ""
+def _visible_sheets(path: Path) -> dict[str, list[_Row]]:
+    from openpyxl import load_workbook
+
+    file = io.BytesIO(read_bytes(path, max_megabytes=MAX_WORKBOOK_MEGABYTES))
+    if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK_MEGABYTES * MEGABYTE:
+        raise HarnessError(f"{path} unpacks to more than the limit of {MAX_WORKBOOK_MEGABYTES} MB. Split it.")
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it does not keep
+        saved, typed = (
+            load_workbook(file, read_only=True, data_only=values, keep_links=False).worksheets
+            for values in (True, False)
+        )
+        return {
+            sheet.title: list(_rows(sheet, with_formulas, path))
+            for sheet, with_formulas in zip(saved, typed, strict=True)
+            if sheet.sheet_state == "visible"
+        }
 
 
-def _is_filled(cell: Value) -> bool:
-    return not isinstance(cell.data, str) or bool(cell.data.strip())
+def _rows(sheet: Any, with_formulas: Any, path: Path) -> Iterator[_Row]:
+    for one in (sheet, with_formulas):
+        one.reset_dimensions()  # some programs write a wrong size
+    for number, (saved, typed) in enumerate(
+        zip(sheet.iter_rows(), with_formulas.iter_rows(), strict=True), start=1
+    ):
+        where = f"{path}, sheet {sheet.title!r}, row {number}"
+        row = [_cell(*pair, where) for pair in islice(zip(saved, typed, strict=True), WORKBOOK_COLUMNS)]
+        if any(map(is_filled, row)):
+            if number > MAX_ROWS:
+                raise HarnessError(f"{where}: this is past the limit of {MAX_ROWS:,} rows. Split the sheet.")
+            yield row
+        elif number > 2**20:  # Excel's last row
+            return
 
 
-def _columns(header: Row) -> dict[str, int]:
-    """The places of "question", "expected" and "conversation"."""
-    columns: dict[str, int] = {}
-    for index, cell in enumerate(header):
-        role = "question" if _label(cell.data) in _QUESTION else _label(cell.data)
-        if role in ("question", *_OPTIONAL) and columns.setdefault(role, index) != index:
-            first = header[columns[role]].data
-            cell.refuse(f"both {first!r} and {cell.data!r} could be the {role} column. Rename one.")
-    if "question" not in columns:
-        header[0].refuse(f"there is no question here. {_NAME_A_COLUMN}")
-    return columns
+def _cell(cell: Any, typed: Any, where: str) -> Value:
+    from openpyxl.utils.escape import unescape
 
-
-def _warn_of_near_misses(header: Row, warn: Warn) -> None:
-    """A column such as "expected answer" looks like a check, and would check nothing."""
-    labels = [_label(cell.data) for cell in header]
-    for cell, label in zip(header, labels, strict=True):
-        for known in _OPTIONAL:
-            has_word = any(word in label for word in (known, *_OTHER_WORDS[known]))
-            if known not in labels and (has_word or get_close_matches(label, [known], cutoff=0.75)):
-                warn(f"{cell.where}: the column {cell.data!r} is ignored. To use it, name it {known!r}.")
-
-
-def _entry(row: Row, columns: dict[str, int]) -> Entry | None:
-    cells = {role: row[index] for role, index in columns.items() if index < len(row)}
-    question, expected, conversation = (
-        cells.get(role, Value("", row[0].where)) for role in ("question", *_OPTIONAL)
-    )
-    texts = tuple(filter(None, map(_text, expected.data if isinstance(expected.data, list) else [expected])))
-    if _text(question):
-        return Entry(_text(question), texts, _text(conversation), question.where)
-    if texts:
-        question.refuse("this row has an expected answer but no question. Add one, or empty the row.")
-    return None
-
-
-def _text(cell: Value) -> str:
-    if not isinstance(cell.data, str):
-        cell.refuse("this is not plain text. Store it as text, the way that it should be read.")
-    return cell.data.strip()
+    if cell.value is None:
+        # A file that a script wrote holds no results of its formulas. A result of "" has the type of text.
+        is_unsaved = typed.data_type == "f" and cell.data_type == "n"
+        return Value({}, f"{where}, column {typed.column_letter}") if is_unsaved else Value("", where)
+    if cell.data_type in ("s", "str"):
+        return Value(unescape(cell.value).replace("\r\n", "\n"), where)
+    # A date, a percentage or a padded number is stored unlike it is shown, and an error is no text at all.
+    is_shown_as_stored = cell.data_type in ("n", "b") and cell.number_format in ("General", "@", "0")
+    return Value(str(cell.value) if is_shown_as_stored else {}, f"{where}, column {cell.column_letter}")

@@ -1,18 +1,31 @@
 """Writes stored conversations as a scenario, so that an incident becomes a test."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
 
 import yaml
 
+from harness._files import MEGABYTE
 from harness._text import printable
 from harness.errors import HarnessError
 from harness.records import Turn
-from harness.scenarios.checks import Answer
-from harness.scenarios.tables import Warn
+from harness.scenarios.cases import Warn
+from harness.scenarios.scenario import MAX_MEGABYTES, MAX_TURNS
 from harness.traces.spans import from_json
 
 _CHANGED_BY_CAPTURE = re.compile(r"\[(?:email|card|key|redacted|cut(?: from \d+ characters)?)\]")
+
+
+def sampled(turns: Iterable[Turn], count: int) -> list[Turn]:
+    """The turns of `count` conversations that have captured text. The same turns give the same sample."""
+    chosen: dict[bytes, list[Turn]] = {}
+    for turn in turns:
+        if _user_parts(turn):
+            chosen.setdefault(sha256(turn.conversation.encode(errors="replace")).digest(), []).append(turn)
+            if len(chosen) > count:
+                del chosen[max(chosen)]
+    return [turn for kept in chosen.values() for turn in kept]
 
 
 def scenario_text(turns: Sequence[Turn], warn: Warn) -> str:
@@ -35,9 +48,12 @@ def scenario_text(turns: Sequence[Turn], warn: Warn) -> str:
             "No question was captured in these turns. Record them with Harness(capture_content=True), "
             "HARNESS_CAPTURE_CONTENT=true or --capture-content."
         )
-    return yaml.dump(
+    text = yaml.dump(
         {"conversations": written}, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=10**6
     )
+    if len(turns) > MAX_TURNS or len(text.encode()) > MAX_MEGABYTES * MEGABYTE:
+        warn("This scenario is too large for `harness run`. Choose fewer conversations, with --sample.")
+    return text
 
 
 def _items(name: str, questions: Sequence[Sequence[Turn]], warn: Warn) -> Iterator[dict[str, object]]:
@@ -50,17 +66,11 @@ def _items(name: str, questions: Sequence[Sequence[Turn]], warn: Warn) -> Iterat
             continue
         if marks := sorted(set(_CHANGED_BY_CAPTURE.findall(prompt))):
             warn(f"{where} holds {', '.join(marks)} in place of the original text. Put test data there.")
+        if number == 1 and next(turns[0].calls()).input_sources.get("assistant"):
+            warn(f"{where} followed earlier turns that are not selected. Check that it stands alone.")
         if any(part.get("type") != "text" for part in parts):
             warn(f"{where} had an attachment, which a scenario cannot hold.")
-        invented = {
-            tool.name
-            for top in turns
-            for turn in top.walk()
-            for cycle in turn.cycles
-            for tool in cycle.tool_calls
-            if not tool.known
-        }
-        tools = tuple(name for name in Answer(None, turns).tools if name not in invented)
+        tools = tuple(dict.fromkeys(tool.name for turn in turns for tool in turn.tools() if tool.known))
         yield {"ask": prompt, "expect": {"tools": tools}} if tools else {"ask": prompt}
 
 

@@ -30,7 +30,11 @@ def run(tmp_path, monkeypatch):
     def run(turns, *options, agent="answering", exit_code=0):
         (path := tmp_path / "scenario.yaml").write_text(f"name: order\nturns:\n{turns}", encoding="utf-8")
         # A factory needs a model's name. These agents ignore it, so nothing connects to it.
-        model = [] if agent in ("unpriced", "second_fails", "looping") else ["--model", "ollama:unused"]
+        model = (
+            []
+            if agent in ("unpriced", "second_fails", "looping", "without_lookup")
+            else ["--model", "ollama:unused"]
+        )
         arguments = ["--agent", f"tests.agents:{agent}", *model, "--scenario", path, *options]
         return harness("run", *arguments, exit_code=exit_code).output
 
@@ -131,6 +135,18 @@ def test_a_broken_agent_passes_no_check_by_doing_nothing(run):
 
     assert stored_scores() == [{}, {"not_contains": False, "max_cost_usd": False, "stop_reason": True}]
     assert "1 of 4 checks passed. 1 did not run" in output
+
+
+def test_a_call_of_a_tool_that_the_agent_lacks_is_no_use_of_it(run):
+    output = run(expecting("tools: lookup, not_tools: lookup"), agent="without_lookup", exit_code=1)
+
+    assert "The model asked for lookup, which the agent does not have." in output
+    assert stored_scores() == [{"tools": False, "not_tools": False}]
+    assert stored_turns()[0].attributes["scenario.tools"] == "lookup"
+
+
+def test_an_empty_answer_does_not_pass_for_a_careful_one(run):
+    assert "The answer is empty." in run(expecting("not_contains: sorry"), "--option", "answer=", exit_code=1)
 
 
 def test_a_curly_apostrophe_does_not_hide_an_unwanted_text(run):

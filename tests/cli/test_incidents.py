@@ -3,13 +3,14 @@
 import contextlib
 import json
 
+import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness import Harness
 from harness._text import printable
 from harness.records import Cycle, ModelCall, Turn
-from harness.scenarios.checks import Check
+from harness.scenarios.checks import Expectation
 from harness.scenarios.scenario import Conversation, read_scenario
 from harness.scenarios.writing import scenario_text
 from tests import agents
@@ -35,11 +36,30 @@ def test_a_conversation_from_several_runs_becomes_a_test_that_passes(tmp_path):
     written = harness("scenario", "--conversation", "s-1", "-o", path := tmp_path / "incident.yaml")
 
     prompts = ("Where is order #1234?", "Lost?", "no: 返品\nI am [email]")
-    assert read_scenario(path) == [Conversation("s-1", prompts, {0: (Check("tools", ("echo",)),)})]
+    assert read_scenario(path) == [Conversation("s-1", prompts, {0: (Expectation("tools", ("echo",)),)})]
     assert "Turn 3 of s-1 holds [email]" in written.stderr
     options = ["--agent", "tests.agents:answering", "--model", "ollama:unused"]
     assert "1 check passed" in harness("run", *options, "--scenario", path).output
     assert "exists" in harness("scenario", "-o", path, exit_code=2).stderr
+
+
+def test_filters_and_a_sample_make_a_test_set_of_several_runs():
+    for number in range(12):
+        with Harness(label="prod", capture_content=number < 10) as watching:
+            agent = watching.attach(agents.answering(None))
+            with watching.tag(conversation=f"s-{number}", tenant="ab"[number % 2]):
+                agent(f"Question {number}")
+                agent("And then?")
+
+    def written(*options):
+        return [one["name"] for one in yaml.safe_load(harness("scenario", *options).stdout)["conversations"]]
+
+    assert written("--since", "7d", "--where", "tenant=b") == ["s-1", "s-3", "s-5", "s-7", "s-9"]
+    sample = written("--label", "prod", "--sample", 4)
+    assert (len(sample), sample) == (4, written("--since", "1d", "--sample", 4))
+    assert harness("scenario", "--label", "prod", "--sample", 4).stdout.count("And then?") == 4
+    assert len(written("--label", "prod", "--sample", 99)) == 10
+    assert "No stored turn is selected" in harness("scenario", "--failed", exit_code=2).stderr
 
 
 def test_a_resumed_question_is_one_turn():

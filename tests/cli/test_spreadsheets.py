@@ -7,13 +7,13 @@ import pytest
 from openpyxl import Workbook
 
 from harness import HarnessError
-from harness.scenarios.checks import Check
+from harness.scenarios.checks import Expectation
 from harness.scenarios.scenario import Conversation, read_scenario
 
 FIRST, SECOND = "Where is my order, please?", "Two lines:\nwhat about returns?"
 TWO = [
-    Conversation("#1", (FIRST,), {0: (Check("contains", ("shipped",)),)}),
-    Conversation("#2", (SECOND,), {0: (Check("contains", ("30",)),)}),
+    Conversation("#1", (FIRST,), {0: (Expectation("contains", ("shipped",)),)}),
+    Conversation("#2", (SECOND,), {0: (Expectation("contains", ("30",)),)}),
 ]
 CSV = f'id,question,expected\n1,"{FIRST}",shipped\n2,"{SECOND}",30\n,,\n'
 
@@ -111,7 +111,7 @@ def test_rows_with_the_same_conversation_are_its_turns(read, warnings):
     conversations = read("a.csv", "conversation,ask,expected\nbob,I am Bob,\n,Hi,\nbob,Who am I?,Bob")
 
     assert conversations == [
-        Conversation("bob", ("I am Bob", "Who am I?"), {1: (Check("contains", ("Bob",)),)}),
+        Conversation("bob", ("I am Bob", "Who am I?"), {1: (Expectation("contains", ("Bob",)),)}),
         Conversation("#2", ("Hi",)),
     ]
     assert ["line 3: each row with no conversation" in warning for warning in warnings] == [True]

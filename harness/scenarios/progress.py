@@ -1,6 +1,7 @@
-"""The live view: the answer as it streams, between a line for each hook event."""
+"""What a run shows as it goes: the answer, a line for each hook event, and the results of its checks."""
 
 import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -11,9 +12,14 @@ from harness.records import Event, ModelCall, ToolCall
 from harness.reports.figures import is_fine
 from harness.reports.render import wording
 from harness.reports.render.table import text
+from harness.scenarios.checks import Answer, Expectation, misspelt_tools
+
+_CHARACTERS_SHOWN = 2000
 
 
 class Timeline:
+    """A sink that prints each event between the words of the answer, as they stream."""
+
     inline = True  # its lines must keep their place among the words of the answer
 
     def __init__(self, console: Console) -> None:
@@ -27,7 +33,7 @@ class Timeline:
         self.say(Text("\n") + text(f"> {prompt}", "bold green"))
 
     def on_chunk(self, data: str = "", message: Any = None, **_: Any) -> None:
-        """The agent's callback handler."""
+        """Prints a part of the answer. It is the agent's callback handler."""
         if data:
             self._streamed = True
             self._write(data)
@@ -91,3 +97,60 @@ def _detail(event: Event) -> Text:
         + (" (replay)" if event.name == "before_model" and event.origin.mode == "replay" else ""),
         "dim",
     )
+
+
+class CheckReport:
+    """Keeps the results of a run's checks, and shows each failure with its answer."""
+
+    def __init__(self) -> None:
+        self._expected = self._passed = self._failed = 0
+        self._failures: list[Text] = []
+        self._warnings: set[str] = set()
+
+    @property
+    def all_passed(self) -> bool:
+        return self._passed == self._expected
+
+    def expect(self, count: int) -> None:
+        """Counts checks before they are made, so that those which are never reached are missed."""
+        self._expected += count
+
+    def add(
+        self, place: str, question: str, answer: Answer, problems: Mapping[Expectation, str | None]
+    ) -> Text:
+        """Adds the results of one question, and returns a line that lists them."""
+        failed = {check.name: problem for check, problem in problems.items() if problem}
+        self._warnings.update(misspelt_tools([*problems], answer))
+        self._failed += len(failed)
+        self._passed += len(problems) - len(failed)
+        if failed:
+            self._failures += [
+                text(f"\nFailed: {place}", "bold red"),
+                _labelled("question", question),
+                _labelled("answer", answer.text or "(none)"),
+                *(_labelled(name, problem, "red") for name, problem in failed.items()),
+            ]
+        return Text("  ").join(
+            text(f"✗ {check.name}", "red") if problem else text(f"✓ {check.name}", "green")
+            for check, problem in problems.items()
+        )
+
+    def lines(self) -> Iterator[Text]:
+        """Each failure, and then the count. Nothing for a run without checks."""
+        if not self._expected:
+            return
+        yield from (text(warning, "yellow") for warning in sorted(self._warnings))
+        if self.all_passed:
+            yield text(f"{wording.plural(self._expected, 'check')} passed, and none failed.", "green")
+            return
+        yield from self._failures
+        count = f"\n{self._passed:,} of {wording.plural(self._expected, 'check')} passed."
+        if unreached := self._expected - self._passed - self._failed:
+            count += f" {unreached:,} did not run, because a conversation ended early."
+        yield text(count, "red")
+
+
+def _labelled(label: str, words: str, style: str = "") -> Text:
+    if len(words) > _CHARACTERS_SHOWN:
+        words = f"{words[:_CHARACTERS_SHOWN]}… ({len(words):,} characters)"
+    return text(f"  {label:<14}", "dim") + text(words.replace("\n", "\n" + " " * 16), style)
