@@ -1,10 +1,11 @@
 """The public face: reads the settings, and ties capture to the outputs."""
 
-import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from opentelemetry.trace import TracerProvider
@@ -16,20 +17,20 @@ from harness import _sigterm
 from harness._lifetime import close_at_exit
 from harness._text import name_text
 from harness.capture.attach import attach, attach_everywhere, attach_to_registry
+from harness.capture.charges import charge
 from harness.capture.content import Content
 from harness.capture.meter import Spent, measuring
 from harness.capture.recorder import Recorder
 from harness.capture.redact import Redactor, build_redactor
 from harness.capture.scoring import make_score
 from harness.capture.tags import tagged
+from harness.cost.budget import Budget, read_budgets
 from harness.cost.limits import TurnLimits
 from harness.cost.price_file import PriceSource
 from harness.cost.prices import Prices
 from harness.errors import HarnessError
-from harness.ledger.metrics import LedgerMetrics
 from harness.records import Run, Sink
-from harness.sinks.outputs import Outputs
-from harness.sinks.pipeline import Pipeline
+from harness.sinks.pipeline import Outputs, Pipeline
 
 T = TypeVar("T")
 
@@ -46,7 +47,8 @@ class Harness:
         registry: The Prometheus registry. By default the global one.
         metrics_port: Serve /metrics on this port, on loopback unless `metrics_host` says otherwise.
         log: "off", "stderr" or a file of JSON lines. By default the application's structlog, else stderr.
-        ledger: A file, a folder, a postgresql:// URL, or False. By default in HARNESS_HOME or ./.harness.
+        ledger: A file, a folder, a postgresql:// URL, "stdout" or False. By default a file in HARNESS_HOME
+            or ./.harness, and "stdout" on Lambda and AgentCore.
         ledger_max_mb: Above this size, the oldest turns make room.
         sinks: Outputs of your own. Each gets every event on a thread of its own, unless its `inline` is true.
         capture_content: Record message text, redacted and capped.
@@ -55,6 +57,9 @@ class Harness:
         price_as: Price every call as this model, such as "bedrock:ID", and mark the cost as a what-if.
         max_cost_usd: Stop a turn before its next model call once it has cost this much.
         max_seconds: The same, once it has taken this long.
+        max_repeats: End a turn that calls one tool with the same arguments more often than this.
+        budgets: What the service, a user or a tenant may spend across turns.
+        flush_each_turn: Deliver each turn before the agent returns. By default where there may be no later.
         flush_on_sigterm: Save the turns before SIGTERM ends the process. This holds for the whole process.
         strict: Raise the harness's own failures, for tests.
     """
@@ -78,40 +83,44 @@ class Harness:
         price_as: str | None = None,
         max_cost_usd: Decimal | float | str | None = None,
         max_seconds: float | None = None,
+        max_repeats: int | None = None,
+        budgets: Sequence[Budget] | None = None,
+        flush_each_turn: bool | None = None,
         flush_on_sigterm: bool | None = None,
         strict: bool | None = None,
     ) -> None:
         label = label or settings.environment("label")
-        run = Run(
-            id=name_text(settings.environment("run_id") or secrets.token_hex(8)),
-            label=name_text(label) if label else None,
-            started_ns=time.time_ns(),
-        )
-        chosen = native_spans is not None or settings.environment("native_spans")
+        each_turn = settings.choice("flush_each_turn", flush_each_turn)
         wanted = settings.Settings(
             log=settings.log_destination(log),
             ledger=settings.ledger_path(ledger),
+            ledger_lines=settings.wants_ledger_lines(ledger),
+            flush_each_turn=True if each_turn is None and settings.freezing_service() else each_turn,
             ledger_max_bytes=settings.ledger_max_bytes(ledger_max_mb),
             metrics_host=metrics_host or settings.environment("metrics_host") or "127.0.0.1",
-            metrics_port=settings.metrics_port(metrics_port),
+            metrics_port=settings.whole_number("metrics_port", metrics_port, 65535),
             capture_content=settings.capture_content(capture_content),
-            native_spans=settings.switch("native_spans", native_spans) if chosen else None,
+            native_spans=settings.choice("native_spans", native_spans),
             strict=settings.switch("strict", strict),
         )
-        seconds = settings.positive("max_seconds", max_seconds)
-        budget = TurnLimits(
-            settings.positive("max_cost_usd", max_cost_usd), float(seconds) if seconds else None
+        run = Run(
+            id=name_text(settings.run_id(label, shared=wanted.ledger_lines)),
+            label=name_text(label) if label else None,
+            started_ns=time.time_ns(),
         )
+        limits = TurnLimits(*settings.turn_limits(max_cost_usd, max_seconds, max_repeats))
+        budgets = read_budgets(budgets)
         price_list = Prices(
             prices or settings.environment("prices"), price_as=price_as or settings.environment("price_as")
         )
         content = Content(build_redactor(redact)) if wanted.capture_content else None
-        if flush_on_sigterm is not None or settings.environment("flush_on_sigterm"):
-            _sigterm.enable(settings.switch("flush_on_sigterm", flush_on_sigterm))
-        _sigterm.arm()
+        _sigterm.enable(settings.choice("flush_on_sigterm", flush_on_sigterm))
         outputs = Outputs.shared(wanted, tracer_provider, REGISTRY if registry is None else registry)
         outputs.count_harness(run.label)
-        self._recorder = Recorder(run, Pipeline(outputs, sinks), price_list, budget, content)
+        for warning in _unshared(wanted, budgets):
+            outputs.health.warn(warning)
+        open_tab = partial(outputs.balances.open, budgets) if budgets else None
+        self._recorder = Recorder(run, Pipeline(outputs, sinks), price_list, limits, content, open_tab)
         self._ledger = wanted.ledger
         close_at_exit(self._recorder)
 
@@ -158,6 +167,14 @@ class Harness:
         recorder.safely(
             recorder.pipeline.outputs.score, recorder.run, *make_score(name, value, turn, explanation)
         )
+        recorder.pipeline.settle()
+
+    def charge(self, name: str, amount: Decimal | float | str) -> None:
+        """Adds `amount` dollars, under `name`, to the cost of the tool call that is running.
+
+        It never raises. An amount that is negative or no number is logged, and makes the total a lower bound.
+        """
+        charge(self._recorder, name, amount)
 
     def ledger_metrics(self) -> bytes:
         """The metrics of every process that writes to the ledger, as Prometheus text for a /metrics route.
@@ -165,7 +182,9 @@ class Harness:
         It reads the ledger, so call it off the event loop. Raises HarnessError if there is none to read.
         """
         if self._ledger is None:
-            raise HarnessError("This harness has no ledger. Turn it on, or serve its Prometheus registry.")
+            raise HarnessError("This harness has no ledger to read. Give it one, or serve its registry.")
+        from harness.ledger.metrics import LedgerMetrics
+
         return generate_latest(LedgerMetrics(self._ledger))
 
     def flush(self, timeout: float = 5) -> bool:
@@ -192,3 +211,18 @@ class Harness:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _unshared(wanted: settings.Settings, budgets: Sequence[Budget]) -> Iterator[str]:
+    """Yields a warning for each thing that the processes of one service should share, and do not."""
+    if wanted.ledger_lines and not settings.environment("fingerprint_key"):
+        yield (
+            "Cache misses between processes cannot be explained. Give every process the same "
+            "HARNESS_FINGERPRINT_KEY, such as the output of `openssl rand -hex 16`."
+        )
+    has_shared_ledger = wanted.ledger is not None and not isinstance(wanted.ledger, Path)
+    if budgets and not has_shared_ledger and (wanted.ledger_lines or settings.freezing_service()):
+        yield (
+            "Budgets count only this process's turns, and start again with each process. To hold them "
+            "across processes, set HARNESS_LEDGER to a postgresql:// URL. max_cost_usd works without one."
+        )

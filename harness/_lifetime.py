@@ -6,15 +6,12 @@ import os
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from harness import _sigterm
-from harness._settings import switch
 from harness.capture.recorder import Recorder
-from harness.errors import HarnessError
 from harness.sinks.outbox import flush_all
-from harness.sinks.outputs import Outputs
-from harness.sinks.pipeline import DISK_EXIT_SECONDS, EXIT_SECONDS, Pipeline
+from harness.sinks.pipeline import LEDGER_EXIT_SECONDS, LEDGER_WAIT_SECONDS, WAIT_SECONDS, Outputs, Pipeline
 
 _open: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
@@ -27,34 +24,39 @@ def _close_all() -> None:
     recorders = [recorder for recorder in list(_open) if not recorder.closed]
     for recorder in recorders:
         recorder.close()
-    _deliver(recorders, DISK_EXIT_SECONDS)
+    _drain(recorders, LEDGER_EXIT_SECONDS)
 
 
 @contextmanager
-def _stopping() -> Iterator[None]:
-    """Holds the recorders' locks, so that no agent starts a paid call that would never be recorded."""
+def _saved() -> Iterator[None]:
+    """Saves every turn, and holds the recorders' locks, so that no agent starts another paid call."""
     recorders = [recorder for recorder in list(_open) if not recorder.closed]
     with ExitStack() as held:
         for recorder in recorders:
             if recorder.lock.acquire(timeout=1):
                 held.callback(recorder.lock.release)
                 recorder.cut_turns_short()
-        _deliver(recorders, _sigterm.MAX_WAIT_SECONDS - 2)
+        _drain(recorders, LEDGER_WAIT_SECONDS)
         yield
 
 
-def _deliver(recorders: list[Recorder], disk_seconds: float) -> None:
-    """One wait for every output, also those of a harness that was thrown away."""
+def _deliver() -> None:
+    """Delivers the finished turns, and leaves the running ones to the application."""
+    flush_all(0)
+    for outputs in Outputs.all():
+        Pipeline(outputs).settle()
+
+
+def _drain(recorders: list[Recorder], ledger_seconds: float) -> None:
+    """Waits once for every output, also for those of a harness that was thrown away."""
     started = time.monotonic()
     flush_all(0)
-    pipelines = [Pipeline(outputs, ()) for outputs in Outputs.all()]
-    for pipeline in [
-        *pipelines,
-        *(recorder.pipeline for recorder in recorders if recorder.pipeline.has_own_queues),
-    ]:
+    pipelines = [Pipeline(outputs) for outputs in Outputs.all()]
+    pipelines += [recorder.pipeline for recorder in recorders if recorder.pipeline.own_outboxes]
+    for pipeline in pipelines:
         waited = time.monotonic() - started
-        pipeline.drain(max(0, EXIT_SECONDS - waited), disk_timeout=disk_seconds - waited)
-    flush_all(max(0.1, EXIT_SECONDS - (time.monotonic() - started)))  # the log has a last warning
+        pipeline.drain(max(0, WAIT_SECONDS - waited), ledger_seconds - waited)
+    flush_all(max(0.1, WAIT_SECONDS - (time.monotonic() - started)))  # the log has a last warning
 
 
 def _after_fork() -> None:
@@ -63,15 +65,13 @@ def _after_fork() -> None:
 
 
 def _in_worker(_: object = None) -> None:
-    """multiprocessing ends its workers with os._exit, which runs no atexit function."""
+    """Closes the harnesses at the end of a multiprocessing worker, which runs no atexit function."""
     multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
 
 
+# None of these does anything in a process that makes no harness.
 atexit.register(_close_all)
-_sigterm.before_sigterm(_stopping, not_inside=(Recorder.__module__, "harness.sinks."))
-# Now, because the first harness may be made on a thread that cannot set a handler.
-with suppress(HarnessError):
-    _sigterm.enable(switch("flush_on_sigterm", None, default=True))
+_sigterm.on_sigterm(_deliver, _saved)
 multiprocessing.util.register_after_fork(_close_all, _in_worker)
 if multiprocessing.parent_process():
     _in_worker()

@@ -1,6 +1,9 @@
 """The harness's settings: each argument, else its HARNESS_* variable, else a default."""
 
+import hashlib
 import os
+import re
+import secrets
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -10,6 +13,7 @@ from harness._numbers import parse_amount
 from harness._postgres_url import PostgresUrl
 from harness.errors import HarnessError
 
+STDOUT = "stdout"  # as the ledger: its records leave as log lines
 _LEDGER_FILE = "ledger.db"
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
@@ -23,6 +27,8 @@ class Settings:
 
     log: str | None
     ledger: LedgerLocation | None
+    ledger_lines: bool
+    flush_each_turn: bool | None  # None decides for each turn
     ledger_max_bytes: int | None  # None leaves the ledger's own cap as it is
     metrics_host: str
     metrics_port: int | None
@@ -32,6 +38,7 @@ class Settings:
 
 
 def environment(name: str) -> str | None:
+    """The value of HARNESS_<NAME>, or None if it is unset or blank."""
     return os.environ.get(f"HARNESS_{name.upper()}", "").strip() or None
 
 
@@ -44,6 +51,21 @@ def switch(name: str, given: bool | None, default: bool = False) -> bool:
     return default if text is None else text.lower() in _YES
 
 
+def choice(name: str, given: bool | None) -> bool | None:
+    """A switch, or None if neither the argument nor the variable sets it."""
+    return switch(name, given) if given is not None or environment(name) else None
+
+
+def whole_number(name: str, given: object, most: int) -> int | None:
+    text = environment(name) if given is None else str(given)
+    if text is None:
+        return None
+    if not (number := parse_amount(text)) or number != int(number) or number > most:
+        where = f"HARNESS_{name.upper()}" if given is None else name
+        raise HarnessError(f"{where} is {text!r}. Give a whole number from 1 to {most}.")
+    return int(number)
+
+
 def positive(name: str, given: object) -> Decimal | None:
     text = environment(name) if given is None else str(given)
     if text is None:
@@ -54,6 +76,15 @@ def positive(name: str, given: object) -> Decimal | None:
     return amount
 
 
+def turn_limits(
+    max_cost_usd: object = None, max_seconds: object = None, max_repeats: object = None
+) -> tuple[Decimal | None, float | None, int | None]:
+    """The arguments of `TurnLimits`."""
+    seconds = positive("max_seconds", max_seconds)
+    repeats = whole_number("max_repeats", max_repeats, 1_000_000)
+    return positive("max_cost_usd", max_cost_usd), float(seconds) if seconds else None, repeats
+
+
 def home() -> Path:
     return Path(environment("home") or ".harness").expanduser().absolute()
 
@@ -61,11 +92,12 @@ def home() -> Path:
 def default_ledger() -> LedgerLocation:
     """The database that HARNESS_LEDGER names, or else the file in HARNESS_HOME."""
     text = environment("ledger")
-    if text is None or text.lower() in _YES + _NO:
+    if text is None or text.lower() in (*_YES, *_NO, STDOUT):
         return home() / _LEDGER_FILE
     if "://" not in text:  # not quoted, as it may hold a password
         raise HarnessError(
-            "HARNESS_LEDGER must be true, false or a postgresql:// URL. To choose a folder, set HARNESS_HOME."
+            "HARNESS_LEDGER must be true, false, stdout or a postgresql:// URL. "
+            "To choose a folder, set HARNESS_HOME."
         )
     return PostgresUrl.parse(text)
 
@@ -74,7 +106,38 @@ def jaeger_link(trace_id: str) -> str:
     return f"{(environment('jaeger_url') or 'http://localhost:16686').rstrip('/')}/trace/{trace_id}"
 
 
+def freezing_service() -> str | None:
+    """The function's or agent's name on Lambda or AgentCore, which stop a process once it has answered."""
+    if function := os.environ.get("AWS_LAMBDA_FUNCTION_NAME"):
+        return f"{function}:{os.environ.get('AWS_LAMBDA_FUNCTION_VERSION', '')}"
+    # AgentCore's own SDK finds its runtime in this variable too.
+    resource = os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    runtime = re.search(r"cloud\.resource_id=(arn:[\w-]+:bedrock-agentcore:[^,]+)", resource)
+    return runtime[1] if runtime else None
+
+
+def wants_ledger_lines(given: bool | PathLike | None) -> bool:
+    """Whether the ledger's records go to standard output: if asked, and by default where processes freeze."""
+    text = environment("ledger") if given is None or given is True else given
+    if given is None and text is None:
+        return freezing_service() is not None
+    return isinstance(text, str) and text.strip().lower() == STDOUT
+
+
+def run_id(label: str | None, *, shared: bool) -> str:
+    """HARNESS_RUN_ID, else a random id, or if `shared` one that every process of the service arrives at."""
+    if given := environment("run_id"):
+        return given
+    if not shared:
+        return secrets.token_hex(8)
+    service = freezing_service() or os.environ.get("OTEL_SERVICE_NAME", "")
+    return hashlib.blake2b(ascii((service, label)).encode(), digest_size=8).hexdigest()
+
+
 def ledger_path(given: bool | PathLike | None) -> LedgerLocation | None:
+    """The database that a harness with this `ledger` argument writes to, if any."""
+    if wants_ledger_lines(given):
+        return None
     if given is None:
         given = (environment("ledger") or "").lower() not in _NO
     if isinstance(given, bool):
@@ -95,13 +158,6 @@ def log_destination(given: PathLike | None) -> str | None:
     if text and text.lower() in _NO:
         return "off"
     return "stderr" if text and text.lower() == "stderr" else text
-
-
-def metrics_port(given: int | None) -> int | None:
-    port = positive("metrics_port", given)
-    if port is not None and (port != int(port) or port > 65535):
-        raise HarnessError(f"metrics_port is {port}. Give a whole number from 1 to 65535.")
-    return None if port is None else int(port)
 
 
 def capture_content(given: bool | None) -> bool:

@@ -1,167 +1,173 @@
-"""Runs a function just before SIGTERM's default action ends the process, and changes nothing else.
+"""Saves the turns when SIGTERM comes, through an ordinary chained handler, and says when that cannot work.
 
-An application that handles the signal keeps its handler. Many hand it back when they have drained: uvicorn
-restores the default and raises the signal again. So `signal.signal` is wrapped to put our handler wherever
-the default is asked for, and to report the default wherever ours is in place.
+The signal then does what it would have done: it goes to the application's handler, or ends the process.
 """
 
+import _thread
 import functools
+import inspect
 import multiprocessing
 import os
 import signal
 import threading
-import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import FrameType
 from typing import Any
 
 MAX_WAIT_SECONDS = 8  # Docker kills a container ten seconds after SIGTERM
-_RETRY_SECONDS, _MAX_RETRIES = 0.01, 100
-
-_set_handler, _get_handler = signal.signal, signal.getsignal
-
-
-class _State:
-    enabled = False
-    work: Callable[[], AbstractContextManager[object]] | None = None
-    not_inside: tuple[str, ...] = ()
-    sending = threading.RLock()  # a signal that we send again must never meet the default
-    retries = 0  # above zero while a signal waits to be handled
-    wakeup_fd: int | None = None
-    is_armed = False
-    application_has_handled = False
+# In these modules the main thread may hold a lock that saving needs, so the handler must not wait there.
+_MODULES_WITH_LOCKS = ("harness.capture.recorder", "harness.sinks.")
+_IMPORTED_IN = os.getpid()
 
 
-def before_sigterm(
-    work: Callable[[], AbstractContextManager[object]], *, not_inside: tuple[str, ...]
-) -> None:
-    """`work` is entered before the process ends, and is left only if the process lives on.
-
-    It waits up to a second for the main thread to leave the modules whose names start with one of
-    `not_inside`, since there it may hold a lock that `work` needs.
-    """
-    _State.work, _State.not_inside = work, not_inside
+class _Stop:
+    enabled: bool | None = None  # None until a harness is made
+    announced = False  # SIGTERM has come
+    calls = 0  # of agents, running on the main thread
+    deliver: Callable[[], object] = staticmethod(lambda: None)
+    save: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def enable(wanted: bool) -> None:
-    """Python lets only the main thread set a handler, so elsewhere this holds from its next change on."""
-    _State.enabled = wanted and os.name == "posix"  # Windows ends a process without asking it
-    if _State.enabled:
-        _wrap_signal_module()
-    if _get_handler(signal.SIGTERM) in (signal.SIG_DFL, _handle):
-        with suppress(ValueError):
-            _set_handler(signal.SIGTERM, _handle if _State.enabled else signal.SIG_DFL)
+def on_sigterm(deliver: Callable[[], object], save: Callable[[], AbstractContextManager[object]]) -> None:
+    """Sets what runs before the application's handler, and what is entered before the process ends."""
+    _Stop.deliver, _Stop.save = deliver, save
+
+
+def enable(wanted: bool | None) -> None:
+    """Turns the handler on or off for the whole process. None keeps an earlier choice, or else means on."""
+    _Stop.enabled = _Stop.enabled is not False if wanted is None else wanted
+    arm()
+
+
+def can_deliver_later() -> bool:
+    """Whether the process will give notice before it ends, so that a thread may deliver a turn."""
+    if _Stop.announced or _skips_atexit():
+        return False
+    if not _Stop.enabled or os.name != "posix":  # Windows has no SIGTERM to handle
+        return True
+    handler = signal.getsignal(signal.SIGTERM)
+    return handler is signal.SIG_IGN or (isinstance(handler, _Handler) and not _has_green_threads())
 
 
 def arm() -> None:
-    """For code that is about to call a model. A forked child has the plain default until then."""
-    if not _State.is_armed and threading.current_thread() is threading.main_thread():
-        _State.is_armed = True
-        enable(_State.enabled)
-        if multiprocessing.parent_process() and _get_handler(signal.SIGTERM) is _handle:
-            _never_miss_it()
+    """Puts our handler in front of the present one, or takes it away. Only the main thread can."""
+    if _Stop.announced or threading.current_thread() is not threading.main_thread():
+        return
+    present = signal.getsignal(signal.SIGTERM)
+    ours = isinstance(present, _Handler)
+    below = present.previous if isinstance(present, _Handler) else present
+    if (wanted := _is_wanted_over(below)) != ours:
+        with suppress(ValueError):  # a subinterpreter has no signals
+            _set_handler(_Handler(below) if wanted else below)
+
+
+def count_call(change: int) -> None:
+    """Notes that a call of an agent begins (1) or ends (-1) on this thread."""
+    if threading.current_thread() is threading.main_thread():
+        _Stop.calls = max(0, _Stop.calls + change)
+        arm()
+
+
+@contextmanager
+def during_call() -> Iterator[None]:
+    """Surrounds a synchronous call of an agent, which Strands runs on a thread that cannot set a handler."""
+    count_call(1)
+    try:
+        yield
+    finally:
+        count_call(-1)
+
+
+def _set_handler(handler: Any) -> None:
+    getattr(signal.signal, "harness_wrapped", signal.signal)(signal.SIGTERM, handler)
+
+
+def _is_wanted_over(handler: object) -> bool:
+    if not _Stop.enabled or os.name != "posix" or _has_green_threads():
+        return False
+    if handler is signal.SIG_DFL:
+        # Python misses a signal that comes just as it starts to wait, or that comes in a long call into C.
+        # A pool would wait for ever for such a worker, so a worker has the handler only while an agent runs.
+        return bool(_Stop.calls) or not (_skips_atexit() or multiprocessing.parent_process())
+    return callable(handler)
+
+
+def _skips_atexit() -> bool:
+    """Whether this is a forked worker, as of multiprocessing or Celery. Those end with os._exit."""
+    is_worker = multiprocessing.current_process().name != "MainProcess"
+    was_forked = is_worker and multiprocessing.get_start_method(allow_none=True) != "spawn"
+    return was_forked or os.getpid() != _IMPORTED_IN
+
+
+def _has_green_threads() -> bool:
+    """Whether gevent or eventlet has patched threads. A signal handler cannot wait for theirs."""
+    return not inspect.isbuiltin(_thread.start_new_thread)
+
+
+class _Handler:
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        _Stop.announced = True
+        if self.previous is signal.SIG_DFL and signal.getsignal(number) is self:
+            _set_handler(signal.SIG_DFL)  # a second signal ends the wait
+            if not _start(_save_and_end, frame):
+                signal.raise_signal(number)
+            return
+        # The application has a handler, below ours or calling ours, so it decides when the process ends.
+        _start(_Stop.deliver, frame)
+        _stand_in_for_the_default()
+        if callable(self.previous):
+            self.previous(number, frame)
+
+
+def _start(work: Callable[[], object], frame: FrameType | None) -> bool:
+    """Runs `work` on a thread, and waits for it unless `frame` may hold a lock. False if it cannot run."""
+    if _has_green_threads():
+        return False
+    thread = threading.Thread(target=work, name="harness-sigterm", daemon=False)
+    try:
+        thread.start()
+    except RuntimeError:  # no thread starts once Python has begun to exit
+        return False
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_MODULES_WITH_LOCKS):
+        frame = frame.f_back
+    if frame is None:
+        thread.join(MAX_WAIT_SECONDS + 1)
+    return True
+
+
+def _save_and_end() -> None:
+    end = functools.partial(os.kill, os.getpid(), signal.SIGTERM)
+    deadline = threading.Timer(MAX_WAIT_SECONDS, end)
+    deadline.start()
+    with _Stop.save():
+        end()
+    deadline.cancel()  # still alive: a container's first process ignores a signal that it does not handle
 
 
 @functools.cache
-def _wrap_signal_module() -> None:
-    set_handler, get_handler = signal.signal, signal.getsignal
+def _stand_in_for_the_default() -> None:
+    """Saves running turns when the application has drained, restores the default and raises it again.
 
-    def hidden(handler: Any) -> Any:
-        return signal.SIG_DFL if handler is _handle else handler
+    uvicorn ends so. This wraps `signal.signal`, but only in a process that has been told to stop.
+    """
+    set_handler = signal.signal
 
     @functools.wraps(set_handler)
     def setting(signalnum: int, handler: Any) -> Any:
-        ours = _State.enabled and signalnum == signal.SIGTERM and handler == signal.SIG_DFL
-        _State.application_has_handled |= signalnum == signal.SIGTERM and not ours
-        return hidden(set_handler(signalnum, _handle if ours else handler))
+        is_default = signalnum == signal.SIGTERM and handler is signal.SIG_DFL
+        return set_handler(signalnum, _Handler(handler) if is_default else handler)
 
+    vars(setting)["harness_wrapped"] = set_handler
     signal.signal = setting
-    signal.getsignal = functools.wraps(get_handler)(lambda signalnum: hidden(get_handler(signalnum)))
-
-
-def _handle(number: int, frame: FrameType | None) -> None:
-    if _get_handler(number) is not _handle:  # the application's handler calls the one that it replaced
-        return
-    if _is_inside(frame, _State.not_inside) and _State.retries < _MAX_RETRIES:
-        _State.retries += 1
-        with suppress(RuntimeError):  # no thread starts once Python has begun to exit
-            if _State.retries == 1:
-                threading.Thread(target=_send_until_handled, name="harness-sigterm", daemon=True).start()
-            return
-    with _State.sending:
-        _set_handler(number, signal.SIG_DFL)  # a second signal ends the wait
-    ready, survived = threading.Event(), threading.Event()
-    with suppress(RuntimeError):
-        # On another thread, since this one may hold any lock, and the wait must end.
-        threading.Thread(target=_work, args=(ready, survived), name="harness-sigterm", daemon=True).start()
-        ready.wait(MAX_WAIT_SECONDS)
-    signal.raise_signal(number)
-    # The first process of a container ignores a signal that it does not handle.
-    _State.retries = 0
-    _set_handler(number, _handle)
-    survived.set()
-
-
-def _work(ready: threading.Event, survived: threading.Event) -> None:
-    try:
-        if _State.enabled and _State.work:
-            with _State.work():
-                ready.set()
-                survived.wait()
-    finally:
-        ready.set()
-
-
-def _is_inside(frame: FrameType | None, modules: tuple[str, ...]) -> bool:
-    while frame and not str(frame.f_globals.get("__name__")).startswith(modules):
-        frame = frame.f_back
-    return frame is not None
-
-
-def _send_until_handled() -> None:
-    main_thread = threading.main_thread().ident or 0
-    while True:
-        time.sleep(_RETRY_SECONDS)
-        with _State.sending:
-            if not (_get_handler(signal.SIGTERM) is _handle and _State.retries):
-                return
-            signal.pthread_kill(main_thread, signal.SIGTERM)
-
-
-def _never_miss_it() -> None:
-    """For a multiprocessing worker, whose parent waits for it without a time limit.
-
-    Python runs a handler only between instructions. A signal that comes just as the worker starts to wait on
-    its queue would never be handled, so a thread sends it again.
-    """
-    if (taken := signal.set_wakeup_fd(-1)) != -1:
-        signal.set_wakeup_fd(taken)  # an event loop has it, and wakes by itself
-        return
-    reader, _State.wakeup_fd = os.pipe()
-    os.set_blocking(_State.wakeup_fd, False)
-    signal.set_wakeup_fd(_State.wakeup_fd, warn_on_full_buffer=False)
-    threading.Thread(target=_watch_for_it, args=(reader,), name="harness-sigterm", daemon=True).start()
-
-
-def _watch_for_it(reader: int) -> None:
-    with suppress(OSError):
-        while numbers := os.read(reader, 64):
-            # An application's handler may have taken this signal, and then asked for the default.
-            if signal.SIGTERM in numbers and not _State.application_has_handled:
-                _State.retries = _State.retries or 1
-                _send_until_handled()
 
 
 def _after_fork() -> None:
-    """A child may call no model, and a Python handler would keep SIGTERM from ending a long call into C."""
-    _State.is_armed, _State.sending = False, threading.RLock()
-    if _get_handler(signal.SIGTERM) is _handle:
-        _set_handler(signal.SIGTERM, signal.SIG_DFL)
-    # Its signals must not reach the thread that watches for its parent's.
-    ours, _State.wakeup_fd, _State.retries = _State.wakeup_fd, None, 0
-    if ours is not None and (taken := signal.set_wakeup_fd(-1)) != ours:
-        signal.set_wakeup_fd(taken)
+    _Stop.announced, _Stop.calls = False, 0
+    arm()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,3 +1,5 @@
+"""`harness exec`: starts a program with a `sitecustomize` that attaches a harness."""
+
 import os
 import secrets
 import subprocess
@@ -6,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from harness._settings import home
+from harness._settings import home, turn_limits
+from harness.cost.budget import read_budgets
 from harness.errors import HarnessError
 
 
@@ -18,8 +21,12 @@ from harness.errors import HarnessError
 def command(label: str | None, program: Sequence[str]) -> None:
     """Run an unchanged Python program with every agent in it watched.
 
-    For example: harness exec -- python app.py. The HARNESS_* variables set everything else.
+    For example: harness exec -- python app.py. The HARNESS_* variables set everything else, such as
+    HARNESS_BUDGETS="20 per day by tenant".
     """
+    # A program whose limits cannot be read would run unwatched, and so without any.
+    read_budgets()
+    turn_limits()
     paths = [str(Path(__file__).parent.parent / "_exec"), os.environ.get("PYTHONPATH", "")]
     environment = {
         # The program's own output stays as it was, and its workers share one run and one ledger.

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.records import BASE_SOURCES, MILLION, Cycle, Event, ModelCall, Score, ToolCall, Turn
+from harness.records import BASE_SOURCES, MILLION, Cycle, Event, ModelCall, Score, ToolCall, Totals, Turn
+from harness.signals import attributes as a
 
 Measurement = tuple[str, tuple[str, ...], float]  # a metric's name, its label values, and an amount
 
+TOOLS_MODEL = "(tools)"  # stands for the model where the cost is a tool's own
+
 _WHO = ("agent", "label", "mode", "model")
-CALL_SECONDS = tuple(0.01 * 2**step for step in range(14))
+_CALL_SECONDS = tuple(0.01 * 2**step for step in range(14))
 _TURN_SECONDS = tuple(0.1 * 2**step for step in range(13))
 _CYCLES = (1, 2, 3, 4, 6, 8, 12, 20, 40, 80)
 _TOKENS = tuple(250 * 2**step for step in range(14))
@@ -29,12 +32,13 @@ class Metric:
 
 METRICS = {
     "harness_tokens": Metric("Billed tokens, by disjoint type.", (*_WHO, "type"), exemplars=True),
-    "harness_cost_usd": Metric("Cost of the priced calls, in US dollars.", _WHO, exemplars=True),
+    "harness_cost_usd": Metric("Cost of the priced calls and tools, in dollars.", _WHO, exemplars=True),
     "harness_cache_saved_usd": Metric("What cache reads saved against the plain input rate.", _WHO),
     "harness_cache_premium_usd": Metric("What cache writes cost above the plain input rate.", _WHO),
     "harness_reasoning_tokens": Metric("The part of the output tokens that was reasoning.", _WHO),
     "harness_charge_units": Metric("Searches, audio tokens and the like.", (*_WHO, "charge")),
     "harness_charges_usd": Metric("What those added to the cost; it is in the total.", (*_WHO, "charge")),
+    "harness_tool_cost_usd": Metric("What tools charged; it is in the total.", (*_WHO, "tool", "charge")),
     "harness_cache_misses": Metric("Calls that read less from the cache than they could.", (*_WHO, "reason")),
     "harness_cache_miss_tokens": Metric("The tokens that those calls did not read.", (*_WHO, "reason")),
     "harness_cache_miss_usd": Metric("What that cost.", (*_WHO, "reason")),
@@ -47,22 +51,38 @@ METRICS = {
     "harness_tool_calls": Metric("Tool calls by status.", (*_WHO, "tool", "status"), exemplars=True),
     "harness_turns": Metric("Top-level turns by stop reason.", (*_WHO, "stop_reason"), exemplars=True),
     "harness_hook_events": Metric("Before and after events of models and tools.", (*_WHO, "event")),
-    "harness_model_duration_seconds": Metric("Model latency, without back-off.", _WHO, CALL_SECONDS, True),
-    "harness_time_to_first_chunk_seconds": Metric("Wait for a reply's first content.", _WHO, CALL_SECONDS),
-    "harness_tool_duration_seconds": Metric("Tool latency.", (*_WHO, "tool"), CALL_SECONDS, True),
+    "harness_model_duration_seconds": Metric("Model latency, without back-off.", _WHO, _CALL_SECONDS, True),
+    "harness_time_to_first_chunk_seconds": Metric("Wait for a reply's first content.", _WHO, _CALL_SECONDS),
+    "harness_tool_duration_seconds": Metric("Tool latency.", (*_WHO, "tool"), _CALL_SECONDS, True),
     "harness_turn_duration_seconds": Metric("Duration of a turn.", _WHO, _TURN_SECONDS, True),
     "harness_turn_cycles": Metric("Cycles in a turn.", _WHO, _CYCLES, True),
     "harness_turn_tokens": Metric("Tokens of a turn whose usage is all known.", _WHO, _TOKENS, True),
     "harness_turn_cost_usd": Metric("Cost of a turn whose cost is all known.", _WHO, _DOLLARS, True),
     "harness_scores": Metric("Checks and scores: pass, fail or number.", ("label", "name", "result")),
+    "harness_budget_reached": Metric("Accounts at 80% or 100% of a budget.", ("label", "budget", "percent")),
     "harness_dropped": Metric("Spans, log lines, turns or events that an output lost.", ("part",)),
     "harness_internal_errors": Metric("Failures inside the harness.", ("part",)),
+}
+
+_USAGE, _DURATION = "gen_ai.client.token.usage", "gen_ai.client.operation.duration"
+_CALL = (a.OPERATION, a.PROVIDER, a.MODEL, a.RESPONSE_MODEL, a.SERVER)
+
+# The two metrics of OpenTelemetry's GenAI conventions. Only the push has them.
+STANDARD_METRICS = {
+    _USAGE: Metric(
+        "Billed input and output tokens of a model call.",
+        (*_CALL, a.TOKEN_TYPE),
+        tuple(4**step for step in range(14)),
+        unit="{token}",
+    ),
+    _DURATION: Metric("Duration of a model call.", (*_CALL, a.ERROR_TYPE), _CALL_SECONDS, unit="s"),
 }
 
 _HOOK_EVENTS = ("before_model", "after_model", "before_tool", "after_tool")
 
 
 def measure(event: Event) -> Iterator[Measurement]:
+    """Yields what an event adds to the metrics."""
     origin, record = event.origin, event.record
     who = (origin.agent, origin.run.label or "", origin.mode, origin.model)
     if event.name in _HOOK_EVENTS:
@@ -70,9 +90,7 @@ def measure(event: Event) -> Iterator[Measurement]:
     if isinstance(record, ModelCall):
         yield from _model_call(record, (*who[:3], record.model))
     elif isinstance(record, ToolCall):
-        tool = record.name if record.known else "unknown"
-        yield "harness_tool_calls", (*who, tool, record.status), 1
-        yield "harness_tool_duration_seconds", (*who, tool), record.seconds
+        yield from _tool_call(record, who)
     elif isinstance(record, Cycle) and record.model_calls:
         number = str(record.number) if record.number < _LATE_CYCLES else f"{_LATE_CYCLES}+"
         yield "harness_cycles", (*who, number), 1
@@ -85,6 +103,48 @@ def measure(event: Event) -> Iterator[Measurement]:
 def measure_score(label: str | None, score: Score) -> Measurement:
     result = ("pass" if score.value else "fail") if isinstance(score.value, bool) else "number"
     return "harness_scores", (label or "", score.name, result), 1
+
+
+def measure_standard(call: ModelCall) -> Iterator[Measurement]:
+    """Yields what a call adds to the standard metrics. An attribute that does not apply is empty."""
+    if call.replay:  # no provider was called, and these metrics have no `mode` to say so
+        return
+    provider = a.PROVIDER_NAMES.get(call.provider, call.provider)
+    which = ("chat", provider, call.model, response_model(call) or "", call.server or "")
+    error = error_of(call)
+    if call.observed:
+        yield _DURATION, (*which, error or ""), call.seconds
+    if (usage := call.usage) and (usage.input_tokens or usage.output_tokens or not error):
+        yield _USAGE, (*which, "input"), usage.input_tokens
+        yield _USAGE, (*which, "output"), usage.output_tokens
+
+
+def response_model(call: ModelCall) -> str | None:
+    """The model that answered, if a reply came. A record names it only where it is not the one asked for."""
+    return call.served_model or (call.model if call.response_id else None)
+
+
+def error_of(step: Turn | ModelCall) -> str | None:
+    """The `error.type` of a step that failed."""
+    return step.error_type or ("error" if step.stop_reason == "error" else None)
+
+
+def unknown_costs(totals: Totals) -> int:
+    """The number of calls and charges that are missing from the cost."""
+    return totals.calls_without_usage + totals.calls_without_price + totals.unknown_charges
+
+
+def _tool_call(call: ToolCall, who: tuple[str, ...]) -> Iterator[Measurement]:
+    tool = call.name if call.known else "unknown"
+    yield "harness_tool_calls", (*who, tool, call.status), 1
+    yield "harness_tool_duration_seconds", (*who, tool), call.seconds
+    for charge in call.charges:
+        payer = (*who[:3], TOOLS_MODEL)
+        if charge.cost_usd is None:
+            yield "harness_unknown_cost_calls", (*payer, "no_amount"), 1
+        else:
+            yield "harness_cost_usd", payer, float(charge.cost_usd)
+            yield "harness_tool_cost_usd", (*payer, tool, charge.name), float(charge.cost_usd)
 
 
 def _model_call(call: ModelCall, who: tuple[str, ...]) -> Iterator[Measurement]:

@@ -35,7 +35,7 @@ def turn(kind: str, origin: Origin) -> Opening:
 
 
 def conversation(origin: Origin) -> dict[str, Any]:
-    """Only an id that the application gave, as the conventions ask. A `session.id` of its own is kept."""
+    """The conversation's attributes, if the application gave an id. A `session.id` of its own is kept."""
     if not origin.session:
         return {}
     return {a.SESSION: origin.session, a.SESSION_ID: origin.attributes.get(a.SESSION_ID, origin.session)}
@@ -51,7 +51,7 @@ def model_call(provider: str, model: str, server: str | None = None) -> Opening:
 
 @lru_cache(maxsize=256)
 def tool(name: str, known: bool) -> Opening:
-    """Backends turn span names into series too, so a name that the model invented stays out of them."""
+    """The opening of a tool's span. Backends make series of span names, so an invented name stays out."""
     return Opening(
         f"execute_tool {name if known else 'unknown'}", {a.OPERATION: "execute_tool", a.TOOL: name}
     )

@@ -9,10 +9,22 @@ import msgspec
 from opentelemetry.trace import SpanContext, SpanKind, TraceFlags
 
 from harness._text import decimal_text
-from harness.records import Charge, Cycle, Event, ModelCall, Origin, Rates, Score, ToolCall, Totals, Turn
+from harness.records import (
+    Charge,
+    Cycle,
+    Event,
+    ModelCall,
+    Origin,
+    Rates,
+    Score,
+    Step,
+    ToolCall,
+    Totals,
+    Turn,
+)
 from harness.signals import attributes as a
 from harness.signals import openings
-from harness.signals.results import error_of, response_model
+from harness.signals.measurements import error_of, response_model, unknown_costs
 
 SCOPE = "harness"
 _WHOLE_PARAMETERS = ("max_tokens", "seed")  # the conventions make the others doubles
@@ -39,12 +51,15 @@ class SpanView:
     event_attributes: Mapping[str, Any] | None = None
 
 
+PlacedSpan = tuple[Step, SpanView]  # a span's ids and times, and the rest of it
+
+
 def span_context(trace_id: str, span_id: str) -> SpanContext:
     return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
 
 def view(event: Event) -> SpanView | None:
-    """None for a start, and for the wrappers of an aside, whose calls stand on their own."""
+    """The span that an event ends. None for a start, and for an aside, whose calls stand on their own."""
     record, origin = event.record, event.origin
     if isinstance(record, ModelCall):
         span = _model_call(record)
@@ -73,7 +88,7 @@ def view(event: Event) -> SpanView | None:
 
 
 def score_view(score: Score, session: str | None) -> SpanView:
-    """The span repeats its event's attributes, for backends that search no events."""
+    """The span of a score. It repeats its event's attributes, for backends that search no events."""
     result: dict[str, Any] = {a.EVALUATION_NAME: score.name, a.EVALUATION_VALUE: float(score.value)}
     if isinstance(score.value, bool):
         result[a.EVALUATION_LABEL] = "pass" if score.value else "fail"
@@ -112,7 +127,7 @@ def _turn(turn: Turn, origin: Origin) -> SpanView:
 
 
 def _question_and_answer(turn: Turn) -> dict[str, str]:
-    """For backends that show a trace's input and output. It is empty unless text was captured."""
+    """The turn's captured input and output, for backends that show those of a trace."""
     own = [call for cycle in turn.cycles for call in cycle.model_calls] or turn.calls()
     if not (calls := [call for call in own if call.content]):
         return {}
@@ -176,6 +191,8 @@ def _tool_call(call: ToolCall) -> SpanView:
         a.TOOL_STATUS: call.status,
         a.TOOL_UNKNOWN: None if call.known else True,
         a.TOOL_REPEATED: call.repeated or None,
+        a.CHARGES: _charges(call.charges),
+        a.TOOL_COST: float(sum(charge.cost_usd or 0 for charge in call.charges)) or None,
         **_content(call.content),
     }
     error = (call.error_type or "tool_error") if call.status == "error" else None
@@ -190,21 +207,28 @@ def _totals(totals: Totals) -> dict[str, Any]:
         a.TOTAL_CACHE_READ_TOKENS: totals.known_usage.cache_read_tokens or None,
         a.TOTAL_CACHE_WRITE_TOKENS: totals.known_usage.cache_write_tokens or None,
         a.COST: None if cost is None else float(cost),
-        a.UNKNOWN_COST_CALLS: totals.calls_without_usage + totals.calls_without_price or None,
+        a.TOOL_COST: float(totals.tool_cost) or None,
+        a.UNKNOWN_COST_CALLS: unknown_costs(totals) or None,
     }
 
 
 @lru_cache(maxsize=64)
 def _rates(rates: Rates) -> str:
-    """Cost is a float, for backends to sum. These give the exact amount back to an import."""
+    """The rates as text, from which an import gets the exact cost. A span's cost is only a float."""
     columns = (rates.input, rates.output, rates.cache_read, rates.cache_write, rates.cache_write_1h)
     return " ".join(str(decimal_text(rate)) for rate in columns)
 
 
 def _charges(charges: Sequence[Charge]) -> str | None:
-    """Each name with its quantity and its exact cost."""
-    found = {charge.name: (charge.quantity, decimal_text(charge.cost_usd)) for charge in charges}
-    return msgspec.json.encode(found).decode() if found else None
+    """Each name with its quantity and exact cost. A name that also has unknown costs gets a ? for those."""
+    if not charges:
+        return None
+    known = {charge.name for charge in charges if charge.cost_usd is not None}
+    found = {}
+    for charge in charges:
+        name = charge.name + "?" * (charge.cost_usd is None and charge.name in known)
+        found[name] = charge.quantity, decimal_text(charge.cost_usd)
+    return msgspec.json.encode(found).decode()
 
 
 def _compact(counts: Mapping[str, int]) -> str | None:

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from harness._text import name_text
-from harness.signals.measurements import METRICS, Measurement
-from harness.signals.standard_metrics import STANDARD_METRICS
+from harness.signals.measurements import METRICS, STANDARD_METRICS, Measurement
 
 Series = tuple[str, tuple[str, ...]]  # a metric's name and its label values
 
@@ -31,6 +30,9 @@ class Sums:
     @property
     def total(self) -> float:
         return self.units / UNITS
+
+    def copy(self) -> "Sums":
+        return Sums(self.units, self.counts.copy(), self.exemplars.copy(), self.started_ns)
 
     def __add__(self, later: "Sums") -> "Sums":
         counts = [old + new for old, new in zip(self.counts, later.counts, strict=True)]
@@ -73,7 +75,7 @@ class Tally:
         self._limit = limit
 
     def add(self, measurements: Iterable[Measurement], trace_id: str = "", time_ns: int = 0) -> None:
-        """`trace_id` becomes the exemplar of the metrics that take one. A new series starts at `time_ns`."""
+        """Adds each amount to its series, with `trace_id` as exemplar. A new series starts at `time_ns`."""
         known = self.series
         for name, labels, amount in measurements:
             if type(amount) is int:
@@ -92,9 +94,11 @@ class Tally:
                 sums.exemplars[bucket] = trace_id, amount
 
     def merge(self, later: Iterable[tuple[Series, Sums]]) -> None:
+        """Adds the series of a later tally."""
+        known = self.series
         for series, sums in later:
-            series = self._limit(series)
-            self.series[series] = self.series[series] + sums if series in self.series else sums
+            series = series if series in known else self._limit(series)
+            known[series] = known[series] + sums if series in known else sums.copy()
 
     def _start(self, series: Series, time_ns: int) -> Sums:
         buckets = ALL_METRICS[series[0]].buckets

@@ -20,6 +20,7 @@ class Health:
         self._unraised: Exception | None = None
 
     def warn(self, message: str, key: object = None) -> None:
+        """Logs the message, unless one with the same key, or else the same text, has been logged."""
         key = key or message
         if key not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(key)
@@ -27,12 +28,13 @@ class Health:
             self.on_warning(printable(message))
 
     def failed(self, part: str, error: Exception) -> None:
-        """For a failure on the agent's path."""
+        """Notes a failure on the agent's path. In strict mode it is raised at once."""
         self._note(part, error)
         if self.strict:
             raise error
 
     def failed_in_background(self, part: str, error: Exception) -> None:
+        """Notes a failure on one of our threads. In strict mode the next flush raises it."""
         self._note(part, error)
         if self.strict:
             self._unraised = self._unraised or error
@@ -52,7 +54,7 @@ class Health:
 
 
 def _described(error: Exception) -> str:
-    """Only our own messages are quoted. Any other exception's text may hold a prompt or a key."""
+    """Describes an error for the log. Only our own text is quoted: any other may hold a prompt or a key."""
     if isinstance(error, HarnessError):
         return f": {error}"
     cause = f", {error.strerror}" if isinstance(error, OSError) and error.strerror else ""

@@ -1,84 +1,107 @@
-"""Stores each finished turn, and each score, in the ledger."""
+"""Stores each finished turn and score in the ledger, with what the process has counted meanwhile."""
 
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
 from contextlib import suppress
 
+from harness._settings import LedgerLocation
 from harness.errors import HarnessError
 from harness.ledger import Ledger
 from harness.ledger.database import Unavailable
 from harness.records import Event, Run, Score, Turn
-from harness.signals.measurements import Measurement
+from harness.signals.tally import LabelLimit, Tally
 from harness.sinks.health import Health
+from harness.sinks.metrics import MetricsSink
 from harness.sinks.outbox import Outbox
 
-_Item = tuple[Run, Turn | Score, tuple[Measurement, ...]]
+_Item = tuple[Run, Turn | Score]
 
 _RETRY_SECONDS = 60  # long enough for a database to restart or fail over
 _BEHIND, _PAUSE_SECONDS = 250, 0.001
 
 
 class LedgerSink:
-    def __init__(self, ledger: Ledger, max_bytes: int | None, health: Health) -> None:
-        self.ledger = ledger
+    def __init__(
+        self, location: LedgerLocation, max_bytes: int | None, metrics: MetricsSink, health: Health
+    ) -> None:
+        self.ledger = Ledger(location)
         self._max_bytes = max_bytes
+        self._metrics = metrics
         self._health = health
-        # By process, or each forked worker would store its parent's too.
-        self._problems: defaultdict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
+        # The counts of writes that failed. By process, or each forked worker would store its parent's too.
+        self._unwritten: defaultdict[int, Tally] = defaultdict(lambda: Tally(LabelLimit().apply))
         # The delay is what `kill -9` can lose. Large batches let the ledger catch up with a busy process.
         self.outbox = Outbox("ledger", self._store, health, delay=0.25, capacity=10_000, batch_size=2500)
+        self._counts: Outbox[None] = Outbox("ledger", lambda _: self._store_counts(), health, delay=0)
 
     def emit(self, event: Event) -> None:
         if isinstance(event.record, Turn) and not event.nested:
-            self.outbox.put((event.origin.run, event.record, ()))
+            self.add(event.origin.run, event.record)
             if self.outbox.queued > _BEHIND:  # an agent that never idles can keep the GIL from the writer
                 time.sleep(_PAUSE_SECONDS)
 
-    def score(self, run: Run, score: Score, measurements: Iterable[Measurement] = ()) -> None:
-        """`measurements` are what the score adds to the ledger's metrics."""
-        self.outbox.put((run, score, tuple(measurements)))
+    def add(self, run: Run, record: Turn | Score) -> None:
+        self.outbox.put((run, record))
 
     def find_turn(self, turn_id: str) -> tuple[Run, Turn] | None:
-        """Waits for the disk, and for this process's queued turns, so it is not for the agent's thread."""
+        """Looks a turn up, once this process's queued turns are stored. It waits, so no agent may call it."""
         self.outbox.wait(self.outbox.hurry(), _RETRY_SECONDS)
         return self.ledger.find_turn(turn_id)
 
-    def count(self, metric: str, part: str, amount: int) -> None:
-        self._problems[os.getpid()][metric, part] += amount
+    def store_counts(self, timeout: float) -> None:
+        """Stores the counts that no turn has carried, such as losses. A short run is never scraped."""
+        self._counts.put(None)
+        self._counts.wait(self._counts.hurry(), timeout)
 
-    def store_problems(self) -> None:
-        """For `harness metrics`: a short run's own counters are gone before any scrape."""
-        if problems := self._problems.pop(os.getpid(), None):
-            with suppress(HarnessError):  # they have been logged, and there is nowhere else to keep them
-                self.ledger.count_problems(dict(problems))
+    def _store_counts(self) -> None:
+        if (counted := self._take_counts()).series:
+            with suppress(HarnessError):  # the losses have been logged, and there is nowhere to keep them
+                self._write([], counted)
+
+    def _take_counts(self) -> Tally:
+        counted = self._metrics.take(self.ledger.path)
+        if earlier := self._unwritten.pop(os.getpid(), None):
+            counted.merge(earlier.series.items())
+        return counted
 
     def _store(self, items: list[_Item]) -> None:
-        """A try whose commit went unanswered is safe to repeat, since the ledger stores each turn once."""
+        counted = self._take_counts()
+        try:
+            bad = self._write_patiently(items, counted)
+        except Exception:
+            self._unwritten[os.getpid()].merge(counted.series.items())
+            raise
+        for problem in bad:
+            self._health.dropped("ledger", 1)
+            self._health.failed_in_background("ledger", problem)
+        if bad:
+            self._store_counts()
+
+    def _write_patiently(self, items: list[_Item], counted: Tally) -> list[Exception]:
+        """Writes, and tries again while the database is away. The ledger stores a repeated turn once."""
         deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.1
         while True:
             try:
-                bad = self._write(items)
-                break
+                return self._write(items, counted)
             except Unavailable as error:
                 if time.monotonic() > deadline or self.outbox.given_up:
                     raise
                 self.outbox.problem = str(error)  # reported if the process ends first
             time.sleep(pause)
             pause = min(pause * 2, 2)
-        for problem in bad:
-            self._health.dropped("ledger", 1)
-            self._health.failed_in_background("ledger", problem)
-        self.store_problems()
 
-    def _write(self, items: list[_Item]) -> list[Exception]:
-        """Returns why each item that was left out could not be stored."""
+    def _write(self, items: list[_Item], counted: Tally) -> list[Exception]:
+        """Writes once, and returns why each item that was left out could not be stored."""
         bad: list[Exception] = []
         self.ledger.write(
-            [(run, record) for run, record, _ in items if isinstance(record, Turn)],
-            new_scores=[record for _, record, _ in items if isinstance(record, Score)],
-            measurements=[one for _, _, some in items for one in some],
+            [(run, record) for run, record in items if isinstance(record, Turn)],
+            new_scores=[record for _, record in items if isinstance(record, Score)],
+            measurements=[
+                (name, labels, sums.total)
+                for (name, labels), sums in counted.series.items()
+                if name in ("harness_scores", "harness_dropped", "harness_internal_errors")
+            ],
             max_bytes=self._max_bytes,
             keep_to_cap=True,
             on_bad=bad.append,

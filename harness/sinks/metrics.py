@@ -3,21 +3,21 @@
 import os
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.metrics_core import Metric as Family
 
+from harness._settings import LedgerLocation
 from harness.errors import HarnessError
 from harness.records import Event, ModelCall
 from harness.signals.families import families
-from harness.signals.measurements import Measurement, measure
-from harness.signals.standard_metrics import measure_standard
+from harness.signals.measurements import Measurement, measure, measure_standard
 from harness.signals.tally import LabelLimit, Series, Sums, Tally
 
-_BATCH = 128  # events; about a millisecond of counting
+_BATCH = 256  # events; about two milliseconds of counting
 _lock = threading.Lock()
 _sinks: "weakref.WeakKeyDictionary[CollectorRegistry, MetricsSink]" = weakref.WeakKeyDictionary()
 _served: dict[tuple[str, int], CollectorRegistry] = {}
@@ -33,10 +33,11 @@ class Pushed:
 
 
 class MetricsSink:
-    """One for each registry, shared by all the harnesses that write to it.
+    """The metrics of one registry, shared by all the harnesses that write to it.
 
-    Events are counted in batches, and before every reading. That takes half the CPU of counting each as it
-    comes, when the agent's work in between has emptied the processor's caches.
+    Each event is measured once. What a harness with a ledger counts is kept apart until the ledger's writer
+    takes it, so that the ledger gets the same figures. Events are measured in batches, and before every
+    reading, which takes half the CPU of measuring each as it comes.
     """
 
     def __init__(self) -> None:
@@ -44,8 +45,10 @@ class MetricsSink:
         self._start_from_zero()
 
     def _start_from_zero(self) -> None:
-        self._tally = Tally(LabelLimit().apply)
-        self._uncounted: deque[Event] = deque()
+        self._limit = LabelLimit().apply
+        self._totals = Tally(self._limit)
+        self._untaken: defaultdict[LedgerLocation, Tally] = defaultdict(Tally)
+        self._uncounted: deque[tuple[LedgerLocation | None, Event]] = deque()
         self._adding = threading.RLock()  # a signal handler may end a turn in the middle of `add`
         # By destination. It is kept with the totals, or two harnesses would each push the same delta.
         self.pushed: dict[object, Pushed] = {}
@@ -59,36 +62,49 @@ class MetricsSink:
                 _sinks[registry] = sink
             return _sinks[registry]
 
-    def emit(self, event: Event) -> None:
-        self._uncounted.append(event)
+    def emit(self, ledger: LedgerLocation | None, event: Event) -> None:
+        self._uncounted.append((ledger, event))
         if len(self._uncounted) >= _BATCH:
             self._count_events()
+
+    def add(self, measurements: Iterable[Measurement], ledger: LedgerLocation | None) -> None:
+        with self._adding:
+            self._tally_for(ledger).add(measurements)
+
+    def take(self, ledger: LedgerLocation) -> Tally:
+        """Returns what has been counted for this ledger since the last call."""
+        with self._adding:
+            self._count_events()
+            taken = self._untaken.pop(ledger, Tally())
+            self._totals.merge(taken.series.items())
+            return taken
+
+    def snapshot(self) -> dict[Series, Sums]:
+        """A copy of every series, with all the events so far."""
+        with self._adding:
+            self._count_events()
+            whole = Tally(self._limit)
+            whole.series = {series: sums.copy() for series, sums in list(self._totals.series.items())}
+            for untaken in list(self._untaken.values()):
+                whole.merge(list(untaken.series.items()))
+            return whole.series
+
+    def _tally_for(self, ledger: LedgerLocation | None) -> Tally:
+        return self._totals if ledger is None else self._untaken[ledger]
 
     def _count_events(self) -> None:
         with self._adding:
             while self._uncounted:
-                event = self._uncounted.popleft()
-                self._tally.add(measure(event), event.trace_id if event.origin.sampled else "", event.time_ns)
-                if self.has_push and isinstance(event.record, ModelCall):
-                    self._tally.add(measure_standard(event.record), "", event.time_ns)
-
-    def count(self, name: str, part: str, amount: int) -> None:
-        self.add([(name, (part,), amount)])
-
-    def add(self, measurements: Iterable[Measurement]) -> None:
-        with self._adding:
-            self._tally.add(measurements)
-
-    def snapshot(self) -> dict[Series, Sums]:
-        with self._adding:
-            try:
-                self._count_events()
-            except Exception:  # a scrape that raised would take the application's own metrics with it
-                self.count("harness_internal_errors", "metrics", 1)
-            return {
-                series: replace(sums, counts=sums.counts.copy(), exemplars=sums.exemplars.copy())
-                for series, sums in list(self._tally.series.items())
-            }
+                ledger, event = self._uncounted.popleft()
+                tally, exemplar = self._tally_for(ledger), event.trace_id if event.origin.sampled else ""
+                try:
+                    tally.add(measure(event), exemplar, event.time_ns)
+                    if self.has_push and isinstance(event.record, ModelCall):
+                        self._totals.add(measure_standard(event.record), "", event.time_ns)
+                except (
+                    Exception
+                ):  # or it would fail a scrape of the application's metrics, or a batch of turns
+                    tally.add([("harness_internal_errors", ("metrics",), 1)])
 
     def collect(self) -> Iterable[Family]:
         return families(self.snapshot())
@@ -109,7 +125,7 @@ def serve(registry: CollectorRegistry, host: str, port: int) -> None:
 
 
 def _after_fork() -> None:
-    """A worker starts from zero, or the parent's counts would be reported once for each worker."""
+    """Starts a worker from zero, or the parent's counts would be reported once for each worker."""
     global _lock
     _lock = threading.Lock()
     for sink in list(_sinks.values()):

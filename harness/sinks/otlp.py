@@ -1,29 +1,166 @@
-"""Sends finished records as spans, over OTLP or to the console."""
+"""Sends spans and metrics over OTLP, or to the console. It is imported only where there is a destination."""
 
+import logging
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
 
+from google.protobuf.message import DecodeError
+from opentelemetry.sdk.metrics import export as otel
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event as SpanEvent
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status, StatusCode
 
-from harness.records import Event, Step
-from harness.signals.spans import SCOPE, SpanView, span_context, view
-from harness.sinks.exporters import Connection
+from harness._text import one_line
+from harness.errors import HarnessError
+from harness.records import Event
+from harness.signals.measurements import STANDARD_METRICS
+from harness.signals.spans import SCOPE, PlacedSpan, span_context, view
+from harness.signals.tally import ALL_METRICS, Series, Sums
 from harness.sinks.health import Health
-from harness.sinks.otlp_settings import Destination, length_limit, milliseconds
-from harness.sinks.outbox import Outbox
+from harness.sinks.metrics import MetricsSink, Pushed
+from harness.sinks.otlp_settings import (
+    CONSOLE,
+    Destination,
+    in_forked_process,
+    length_limit,
+    milliseconds,
+    resource,
+    wants_deltas,
+)
+from harness.sinks.outbox import Outbox, Undelivered
 
+# The word in each signal's module names, and the word in its class names.
+_NAMES = {"traces": ("trace", "Span"), "metrics": ("metric", "Metric")}
+_ANSWERS = {
+    "traces": ("trace.v1.trace_service_pb2", "ExportTraceServiceResponse", "rejected_spans"),
+    "metrics": ("metrics.v1.metrics_service_pb2", "ExportMetricsServiceResponse", "rejected_data_points"),
+}
 _SCOPE = InstrumentationScope(SCOPE)
 _UNSET = Status()
 
-PlacedSpan = tuple[Step, SpanView]  # a span's ids and times, and the rest of it
+_Temporality = otel.AggregationTemporality
+_Point = tuple[dict[str, str], Sums]  # a series' labels and state
+
+
+class Rejected(NamedTuple):
+    """The spans or data points that a collector refused from a request that it otherwise took."""
+
+    number: int
+    reason: str
+
+
+class Exporter:
+    """OpenTelemetry's exporter, with the part of a collector's answer that it ignores: what was rejected.
+
+    The exporter inside reads the endpoint, headers, certificates and timeout, and does the retries.
+    """
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._exporting = threading.Lock()
+        self._answer: Any = None
+        # Without a handler it prints every retry. Losses are counted, and summed up in one line at exit.
+        if not (logger := logging.getLogger("opentelemetry.exporter.otlp")).handlers:
+            logger.addHandler(logging.NullHandler())
+        make = {CONSOLE: self._console, "grpc": self._grpc, "http/protobuf": self._http}
+        self._exporter = make[destination.protocol]()
+
+    def export(self, data: object) -> Rejected | None:
+        """Sends one request, and returns what was rejected. Raises `Undelivered` if it failed as a whole."""
+        with self._exporting:
+            self._answer, taken = None, False
+            with suppress(OSError):
+                taken = self._exporter.export(data).name == "SUCCESS"
+            answer = self._answer
+        if not taken:
+            raise Undelivered(f"{self._destination.address} did not take them")
+        number = getattr(answer.partial_success, _ANSWERS[self._destination.signal][2]) if answer else 0
+        if number <= 0:
+            return None
+        why = one_line(answer.partial_success.error_message) or "it gave no reason"
+        return Rejected(number, f"{self._destination.address} rejected them: {why}")
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+    def _console(self) -> Any:
+        signal = self._destination.signal
+        module = import_module(f"opentelemetry.sdk.{'trace' if signal == 'traces' else 'metrics'}.export")
+        return getattr(module, f"Console{_NAMES[signal][1]}Exporter")(out=sys.stdout)
+
+    def _http(self) -> Any:
+        module, name, _ = _ANSWERS[self._destination.signal]
+        answer_class = getattr(import_module(f"opentelemetry.proto.collector.{module}"), name)
+
+        def keep_answer(response: Any, **_: object) -> None:
+            with suppress(DecodeError):  # some backends answer with JSON or plain text
+                self._answer = answer_class.FromString(response.content) if response.ok else None
+
+        session = _session(self._destination.signal)
+        session.hooks["response"].append(keep_answer)
+        return self._otlp_class("http")(session=session)
+
+    def _grpc(self) -> Any:
+        def keep_answer(answer: object) -> None:
+            self._answer = answer
+
+        class KeepsAnswers(self._otlp_class("grpc")):  # type: ignore[misc]
+            # Nothing public shows the answer. A version without this method exports, and counts no rejection.
+            def _initialize_channel_and_stub(self) -> None:
+                super()._initialize_channel_and_stub()
+                export = self._client.Export
+                self._client.Export = lambda *args, **kwargs: keep_answer(export(*args, **kwargs))
+
+        return KeepsAnswers()
+
+    def _otlp_class(self, package: str) -> Any:
+        module, name = _NAMES[self._destination.signal]
+        found = import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}_exporter")
+        return getattr(found, f"OTLP{name}Exporter")
+
+
+def _session(signal: str) -> Any:
+    """The credential provider's session, or a plain one. An exporter that is given one does not ask."""
+    import requests
+
+    for part in ("", f"{signal.upper()}_"):
+        variable = f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{part}CREDENTIAL_PROVIDER"
+        if name := os.environ.get(variable):
+            for provider in entry_points(group="opentelemetry_otlp_credential_provider", name=name):
+                return provider.load()()
+            raise HarnessError(f"{variable} is {name!r}, which no package provides. Install it, or unset it.")
+    return requests.Session()
+
+
+class Connection:
+    """An exporter and its resource. A forked worker gets its own, as it must not share its parent's."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._exporter = Exporter(destination)
+        # Now, because the SDK detects it on a thread pool, which refuses work once Python begins to exit.
+        self._resource = resource()
+        self._pid = os.getpid()
+
+    def current(self) -> tuple[Exporter, Resource]:
+        if self._pid != os.getpid():
+            self._exporter, self._pid = Exporter(self._destination), os.getpid()
+            self._resource = in_forked_process(self._resource)
+        return self._exporter, self._resource
 
 
 class OtlpSink:
-    """The SDK's batch processor would do, but it counts no losses and its flush has no time limit."""
+    """Queues and exports spans. The SDK's batch processor counts no losses, and its flush has no limit."""
 
     def __init__(self, destination: Destination, health: Health, *, with_content: bool = False) -> None:
         self._connection = Connection(destination)
@@ -43,7 +180,7 @@ class OtlpSink:
             self.outbox.put(event)
 
     def send(self, spans: list[PlacedSpan]) -> None:
-        """Waits for the collector. Spans that it rejects are counted as lost, and OTLP forbids a retry."""
+        """Exports the spans now. Those that the collector rejects count as lost, as OTLP forbids a retry."""
         exporter, resource = self._connection.current()
         if spans and (rejected := exporter.export(readable_spans(spans, resource, self._length_limit))):
             lost = min(rejected.number, len(spans))
@@ -91,3 +228,92 @@ def _cut(attributes: Mapping[str, Any], limit: int | None) -> Mapping[str, Any]:
         return value[:limit] if isinstance(value, str) else value
 
     return {key: cut(value) for key, value in attributes.items()}
+
+
+class MetricsPushSink:
+    """Pushes the metrics after any interval with activity. The next push makes up for a lost one."""
+
+    def __init__(self, metrics: MetricsSink, destination: Destination, health: Health) -> None:
+        self._metrics = metrics
+        self._destination = destination
+        self._connection = Connection(destination)
+        self._health = health
+        self._temporality = _Temporality.DELTA if wants_deltas() else _Temporality.CUMULATIVE
+        interval = milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 60_000)
+        self.outbox: Outbox[None] = Outbox("metrics", self._push, health, delay=interval)
+
+    def emit(self, event: Event) -> None:
+        if event.record is not None:
+            self.schedule()
+
+    def schedule(self) -> None:
+        """Asks for a push at the end of the interval."""
+        if not self.outbox.queued:
+            self.outbox.put(None)
+
+    def _push(self, _: list[None]) -> None:
+        exporter, resource = self._connection.current()
+        pushed = self._metrics.pushed.setdefault(self._destination, Pushed())
+        with pushed.lock:
+            totals, now = self._metrics.snapshot(), time.time_ns()
+            is_delta = self._temporality is _Temporality.DELTA
+            metrics = _metrics(_changes(totals, pushed) if is_delta else totals, self._temporality, now)
+            metrics.append(
+                _counting_since(min((sums.started_ns for sums in totals.values()), default=now), now)
+            )
+            scope = otel.ScopeMetrics(_SCOPE, metrics, "")
+            try:
+                rejected = exporter.export(otel.MetricsData([otel.ResourceMetrics(resource, [scope], "")]))
+            except Undelivered as error:
+                raise Undelivered(f"{error}; OTEL_METRICS_EXPORTER=none stops the push") from None
+            pushed.series, pushed.time_ns = totals, now
+        if rejected:
+            self._health.warn(f"metric points are being lost, as {rejected.reason}", key="rejected metrics")
+            raise Undelivered(rejected.reason)
+
+
+def _changes(totals: Mapping[Series, Sums], pushed: Pushed) -> dict[Series, Sums]:
+    changes = {}
+    for series, sums in totals.items():
+        if (before := pushed.series.get(series)) is None:
+            changes[series] = sums
+        elif (sums.units, sums.counts) != (before.units, before.counts):
+            changes[series] = sums.since(before, pushed.time_ns)
+    return changes
+
+
+def _metrics(series: Mapping[Series, Sums], temporality: _Temporality, now: int) -> list[otel.Metric]:
+    by_name: defaultdict[str, list[_Point]] = defaultdict(list)
+    for (name, values), sums in series.items():
+        labels = zip(ALL_METRICS[name].labels, values, strict=True)
+        present = {label: value for label, value in labels if value or name not in STANDARD_METRICS}
+        by_name[name].append((present, sums))
+    return [_metric(name, points, temporality, now) for name, points in by_name.items()]
+
+
+def _counting_since(started_ns: int, now: int) -> otel.Metric:
+    """When the process first counted anything, which tells Prometheus new spend from a lifetime's total."""
+    gauge = otel.Gauge([otel.NumberDataPoint({}, now, now, started_ns / 1e9)])
+    return otel.Metric("harness_counting_since_seconds", "When the first count was made.", "", gauge)
+
+
+def _metric(name: str, points: list[_Point], temporality: _Temporality, now: int) -> otel.Metric:
+    metric = ALL_METRICS[name]
+    if not metric.buckets:
+        numbers = [otel.NumberDataPoint(labels, sums.started_ns, now, sums.total) for labels, sums in points]
+        return otel.Metric(f"{name}_total", metric.help, metric.unit, otel.Sum(numbers, temporality, True))
+    histograms = [
+        otel.HistogramDataPoint(
+            attributes=labels,
+            start_time_unix_nano=sums.started_ns,
+            time_unix_nano=now,
+            count=sum(sums.counts),
+            sum=sums.total,
+            bucket_counts=sums.counts,
+            explicit_bounds=metric.buckets,
+            min=None,  # type: ignore[arg-type]  # optional in OTLP, and the tally keeps neither
+            max=None,  # type: ignore[arg-type]
+        )
+        for labels, sums in points
+    ]
+    return otel.Metric(name, metric.help, metric.unit, otel.Histogram(histograms, temporality))

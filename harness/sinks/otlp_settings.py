@@ -91,7 +91,7 @@ def milliseconds(name: str, default: int) -> float:
 
 
 class _QuickResource(Resource):
-    """The encoder hashes each span's resource, which the SDK's own does by writing it out as JSON."""
+    """A resource that is quick to hash. The encoder hashes each span's, and the SDK's goes through JSON."""
 
     def __hash__(self) -> int:
         return hash(self.schema_url)
@@ -114,7 +114,7 @@ def _this_process() -> Resource:
 
 @cache
 def _instance_id(pid: int) -> str:
-    """One for each process, so that the cumulative counters of forked workers stay apart."""
+    """A random id for each process, so that the cumulative counters of forked workers stay apart."""
     return str(uuid.uuid4())
 
 

@@ -1,5 +1,6 @@
 """A bounded queue with a thread behind it, so that no disk or network wait sits on the agent's path."""
 
+import math
 import os
 import threading
 import time
@@ -11,6 +12,7 @@ from harness.sinks.health import Health
 
 T = TypeVar("T")
 
+_UNCONFIRMED_STALL_SECONDS = 300
 _outboxes: "weakref.WeakSet[Outbox[Any]]" = weakref.WeakSet()
 
 
@@ -19,7 +21,12 @@ class Undelivered(Exception):
 
 
 class Outbox(Generic[T]):
-    """Delivers items in order and in batches. Its thread lives only while there is something to deliver."""
+    """Delivers items in order and in batches. Its thread lives only while there is something to deliver.
+
+    Args:
+        delay: How many seconds an item may wait for others to join it.
+        confirms: Whether `deliver` raises when its items did not arrive.
+    """
 
     def __init__(
         self,
@@ -30,6 +37,7 @@ class Outbox(Generic[T]):
         delay: float,
         capacity: int = 20_000,
         batch_size: int = 512,
+        confirms: bool = True,
     ) -> None:
         self.name = name
         self._deliver = deliver
@@ -37,13 +45,16 @@ class Outbox(Generic[T]):
         self._delay = delay
         self._capacity = capacity
         self._batch_size = batch_size
+        self._confirms = confirms
         self._reset()
         _outboxes.add(self)
 
     def _reset(self) -> None:
         self.lost = self._reported = 0
         self.problem = ""
-        self._changed = threading.Condition()
+        self._stalled_until = 0.0
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._items: list[T] = []
         self._accepted = self._settled = self._due = self._on_its_way = 0
         self._running = False
@@ -54,16 +65,25 @@ class Outbox(Generic[T]):
 
     @property
     def pending(self) -> int:
-        """Queued, or on their way."""
+        """The number of items that are queued or on their way."""
         return self._accepted - self._settled
 
     @property
     def given_up(self) -> bool:
-        """For `deliver` to ask: whether its batch has been counted as lost."""
+        """Whether the batch that `deliver` is working on has been counted as lost."""
         return not self._on_its_way
 
+    @property
+    def stalled(self) -> bool:
+        """Whether it has kept an agent waiting in vain, and has not recovered since."""
+        return time.monotonic() < self._stalled_until
+
+    def stall(self) -> None:
+        """Marks it as stalled until its next delivery, or for a while if it cannot confirm one."""
+        self._stalled_until = math.inf if self._confirms else time.monotonic() + _UNCONFIRMED_STALL_SECONDS
+
     def put(self, item: T) -> None:
-        with self._changed:
+        with self._lock:
             if len(self._items) >= self._capacity:
                 self._lose(1, "the queue was full")
                 return
@@ -88,6 +108,7 @@ class Outbox(Generic[T]):
             return self._due
 
     def wait(self, mark: int, timeout: float) -> bool:
+        """Waits until the items up to `mark` have arrived or are lost. False if the time ran out."""
         with self._changed:
             return self._changed.wait_for(lambda: self._settled >= mark, timeout)
 
@@ -114,6 +135,8 @@ class Outbox(Generic[T]):
             with self._changed:
                 if problem and self._on_its_way:
                     self._lose(self._on_its_way, problem)
+                if self._confirms and not problem:
+                    self._stalled_until = 0
                 self._settled, self._on_its_way = self._settled + self._on_its_way, 0
                 self._changed.notify_all()
 

@@ -1,19 +1,35 @@
-"""Starts a span when a step starts, which fixes the step's ids, and ends it from the step's record."""
+"""Starts a span when a step starts, which fixes its ids, and ends it from its record. Scores get one too."""
+
+from __future__ import annotations
 
 import os
 import random
+import secrets
 import sys
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision, Sampler
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
-from harness.records import Event, Step
+from harness.records import Event, Score, Step
+from harness.signals import openings
+from harness.signals.events import events_of
 from harness.signals.openings import Opening
-from harness.signals.spans import SCOPE, SpanView, span_context, view
+from harness.signals.spans import SCOPE, PlacedSpan, SpanView, score_view, span_context, view
 from harness.sinks.health import Health
+from harness.sinks.otlp_settings import milliseconds
+from harness.sinks.outbox import Outbox
+
+if TYPE_CHECKING:
+    from harness.sinks.ledger import LedgerSink
+    from harness.sinks.otlp import OtlpSink
+
+_RECENT_IDS = 4000  # two for each turn
+_LENGTH_NS = 1000  # of a score's span: Jaeger warns of one with none
 
 _ids = random.Random()  # An application that seeds `random` must not get the same ids on every run.
 if hasattr(os, "register_at_fork"):
@@ -27,16 +43,36 @@ class Spans:
     """
 
     def __init__(self, provider: trace.TracerProvider | None, health: Health, *, native: bool | None) -> None:
-        """`native` is None where the user has not said whether to keep Strands' own spans."""
         self.enabled = not native
         self.provider = None if native else provider
-        self._may_yield = native is None
+        self._may_yield = native is None  # the user has not said whether to keep Strands' own spans
         self._health = health
         self._tracer: trace.Tracer | None = None
         # As OTEL_TRACES_SAMPLER says. Left to read the limits too, the SDK would raise on a mistyped one.
         no_limits = SpanLimits(*[SpanLimits.UNSET] * 8)
         self._sampler = TracerProvider(shutdown_on_exit=False, span_limits=no_limits).sampler
+        self.flushed = True  # whether the provider's latest flush succeeded
+        # A flush may ignore its time limit, and the SDK's succeeds even when its export fails.
+        self._flushes: Outbox[None] = Outbox("tracer provider", self._flush, health, delay=0, confirms=False)
         self.check_enabled()
+
+    def start_flush(self) -> Outbox[None]:
+        """Has the application's provider flushed on a thread, and returns the outbox to wait for."""
+        if self._force_flush() and not self._flushes.queued:
+            self._flushes.put(None)
+        return self._flushes
+
+    def _force_flush(self) -> Callable[[], object] | None:
+        """The flush of the provider that has our spans, or Strands' own."""
+        return getattr(self.provider or trace.get_tracer_provider(), "force_flush", None)
+
+    def _flush(self, _: list[None]) -> None:
+        if force_flush := self._force_flush():
+            try:
+                self.flushed = force_flush() is True
+            except Exception:
+                self.flushed = False
+                raise
 
     def check_enabled(self) -> bool:
         """Whether the next turn gets our spans. The application may have set up tracing since the last."""
@@ -78,6 +114,7 @@ class Spans:
             return
         try:
             if found := view(event):
+                span.update_name(found.name)  # after a fallback, another model has answered
                 _fill(span, found)
             span.end(event.time_ns)
         except Exception as error:
@@ -88,7 +125,7 @@ class Spans:
         sampler = getattr(self.provider, "sampler", self._sampler)
         return _samples(sampler, trace.INVALID_SPAN_CONTEXT, int(trace_id, 16), opening)
 
-    def write(self, finished: Sequence[tuple[Step, SpanView]]) -> None:
+    def write(self, finished: Sequence[PlacedSpan]) -> None:
         """Gives the provider spans whose parents were sampled, and waits for it to export them."""
         for step, found in finished:
             parent = span_context(step.trace_id, step.parent_id or "0")
@@ -124,3 +161,85 @@ def _feeds_evaluations(provider: object) -> bool:
     # Given the application's provider, it only adds processors, which the SDK has no public list of.
     processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
     return any(type(processor).__module__.startswith("strands_evals") for processor in processors)
+
+
+class _Judged(NamedTuple):
+    trace_id: str
+    span_id: str
+    start_ns: int
+    sampled: bool
+    session: str | None = None
+
+
+class ScoreSink:
+    """Sends each score as an evaluation event, on a short span under the turn that it judges.
+
+    The turn's own span has usually ended by then, and takes no more events. The short span lies at the start
+    of the turn, since Jaeger warns of a child outside its parent and would stretch the trace over days. The
+    event has the score's real time.
+    """
+
+    def __init__(
+        self, spans: Spans, sinks: Sequence[OtlpSink], ledger: LedgerSink | None, health: Health
+    ) -> None:
+        self._spans = spans
+        self._sinks = sinks
+        self._ledger = ledger
+        self._health = health
+        # By span id and by trace id. Only here is it certain whether a turn was sampled.
+        self._recent: OrderedDict[str, _Judged] = OrderedDict()
+        self.outbox = Outbox(
+            "scores", self._send, health, delay=milliseconds("OTEL_BSP_SCHEDULE_DELAY", 1000)
+        )
+
+    def emit(self, event: Event) -> None:
+        if event.name == "turn_start":
+            origin = event.origin
+            has_span = origin.sampled and not origin.aside
+            turn = self._recent[event.span_id] = _Judged(
+                event.trace_id, event.span_id, event.time_ns, has_span, origin.session
+            )
+            if not (origin.depth or origin.aside):
+                self._recent[event.trace_id] = turn
+            while len(self._recent) > _RECENT_IDS:
+                self._recent.popitem(last=False)
+
+    def score(self, score: Score, trace_id: str | None) -> None:
+        if self._spans.check_enabled() and (self._spans.provider or self._sinks):
+            self.outbox.put((score, trace_id, self._recent.get(score.turn_id)))
+
+    def _send(self, items: list[tuple[Score, str | None, _Judged | None]]) -> None:
+        spans: list[PlacedSpan] = []
+        for score, trace_id, recent in items:
+            if (turn := recent or self._older(score, trace_id)) and turn.sampled:
+                step = Step(
+                    trace_id=turn.trace_id,
+                    span_id=secrets.token_hex(8),
+                    parent_id=turn.span_id,
+                    start_ns=turn.start_ns,
+                    end_ns=turn.start_ns + _LENGTH_NS,
+                )
+                spans.append((step, score_view(score, turn.session)))
+        if self._spans.provider:
+            self._spans.write(spans)
+        else:
+            for sink in self._sinks:
+                sink.send(spans)
+
+    def _older(self, score: Score, trace_id: str | None) -> _Judged | None:
+        """Finds a turn that is not recent, and asks the sampler again: most go by the trace id alone."""
+        if self._ledger and (found := self._ledger.find_turn(score.turn_id)):
+            start = next(events_of(*found))
+            turn, origin = found[1], start.origin
+            opening = openings.turn(turn.kind, origin)
+            sampled = not origin.aside and self._spans.would_sample(turn.trace_id, opening)
+            return _Judged(turn.trace_id, turn.span_id, turn.start_ns, sampled, turn.session)
+        if trace_id:
+            sampled = self._spans.would_sample(trace_id, openings.ANY_TURN)
+            return _Judged(trace_id, score.turn_id, score.time_ns, sampled)
+        self._health.dropped("scores", 1)
+        self._health.warn(
+            "A score is missing from the traces, because its id names no recent turn and none in the ledger. "
+            "To score old turns, use the ledger that stored them."
+        )
+        return None

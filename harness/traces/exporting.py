@@ -14,8 +14,7 @@ from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
 from harness.records import Run
 from harness.signals.events import events_of
-from harness.sinks.exporters import Exporter
-from harness.sinks.otlp import readable_spans, spans_of_events
+from harness.sinks.otlp import Exporter, readable_spans, spans_of_events
 from harness.sinks.otlp_settings import Destination, length_limit, resource
 from harness.sinks.outbox import Undelivered
 

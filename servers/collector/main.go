@@ -1,4 +1,4 @@
-// An OpenTelemetry Collector with only the components that otel-collector.yaml and docs/production.md use.
+// An OpenTelemetry Collector with only the components that otel-collector.yaml and docs/stack.md use.
 package main
 
 import (

@@ -35,14 +35,14 @@ for line in sys.stdin:
 def test_a_bad_turn_takes_neither_its_batch_nor_the_metrics_with_it(ledger):
     health, live, dropped = Health(strict=False), MetricsSink.of(registry := CollectorRegistry()), []
     health.on_count = lambda metric, part, count: dropped.append(metric)
-    sink = LedgerSink(ledger, None, health)
+    sink = LedgerSink(ledger.path, None, live, health)
     good, surrogate = turn(), turn("2026-03-11", call(model="m\ud800"), stop_reason="\udc00\x00")
     for one in (good, surrogate, turn("2026-03-12", call(10**30)), turn(attributes={"n": float("nan")})):
         for event in events_of(PROD, one):
+            live.emit(ledger.path, event)
             sink.emit(event)
-            live.emit(event)
     for value in (float("nan"), True):
-        sink.score(PROD, Score(turn_id=good.span_id, name="ok", value=value, time_ns=1))
+        sink.add(PROD, Score(turn_id=good.span_id, name="ok", value=value, time_ns=1))
     assert sink.outbox.wait(sink.outbox.hurry(), 60)
 
     stored = ledger.turns(PROD.id)
