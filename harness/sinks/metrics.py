@@ -105,6 +105,7 @@ class MetricsSink:
                     Exception
                 ):  # or it would fail a scrape of the application's metrics, or a batch of turns
                     tally.add([("harness_internal_errors", ("metrics",), 1)])
+                    return
 
     def collect(self) -> Iterable[Family]:
         return families(self.snapshot())
