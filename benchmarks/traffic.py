@@ -10,8 +10,7 @@ import time
 from dataclasses import replace
 from decimal import Decimal
 
-from harness.ledger import Ledger, codec, counters, half_hours, runs, schema
-from harness.ledger.state import State
+from harness.ledger import Ledger, runs, schema, writes
 from harness.records import CacheMiss, Cycle, ModelCall, Rates, Run, ToolCall, Turn, Usage
 from harness.signals.tally import Tally
 
@@ -102,17 +101,19 @@ def fill(locations, turns):
             ledger.write([(run, turn) for turn in day[start : start + 2500]], max_bytes=2**40)
     del day
     with ledgers[0].engine.reading() as db:
-        last_seq = State.load(db).last_seq
-        records = [(seq, codec.decompress(record)) for seq, record in db.run("SELECT * FROM records")]
+        last_seq = db.state.last_seq
+        records = [(seq, schema.decompress(record)) for seq, record in db.run("SELECT * FROM records")]
     for number in range(1, DAYS):
-        moved = [(seq + number * last_seq, _moved(record, number)) for seq, record in records]
+        moved = [
+            {"seq": seq + number * last_seq, "record": _moved(record, number)} for seq, record in records
+        ]
         for ledger in ledgers:
-            with ledger.engine.writing() as db:
+            with ledger.writing() as db:
                 db.insert(schema.RECORDS, moved)
                 _copy_rows(db, number, last_seq, first_ns)
         print(f"Day {number + 1} of {DAYS}", flush=True)
     for ledger in ledgers:
-        with ledger.engine.writing() as db:
+        with ledger.writing() as db:
             _multiply_totals(db, first_ns)
 
 
@@ -128,29 +129,31 @@ def _moved(record, days):
             record = record.replace(before + start, b"%s%d" % (before, int(start) + 864 * days))
     for key in (b'_id":"', b'"conversation":"'):
         record = record.replace(key + b"00", b"%s%02x" % (key, days))
-    return codec.compress(record)
+    return schema.compress(record)
 
 
 def _copy_rows(db, day, last_seq, first_ns):
     changed = {name: f"'{day:02x}' || substr({name}, 3)" for name in ("trace_id", "span_id", "conversation")}
     changed |= {"start_ns": f"start_ns + {day * DAY_NS}", "run_id": f"'{_run(day, first_ns).id}'"}
+    changed |= {name: f"{name} + {schema.first_seq(day * DAY_NS)}" for name in ("period", "cohort")}
     by_half_hour = (*schema.OF_A_PERIOD, *schema.OF_A_COHORT)
     for table in (*schema.OF_A_TURN, schema.SCORES, *by_half_hour):
         if table is schema.RECORDS:
             continue
         step, end = last_seq, last_seq + 1
         if table in by_half_hour:
-            step, end = half_hours.first_seq(DAY_NS), half_hours.first_seq(first_ns + DAY_NS)
+            step, end = schema.first_seq(DAY_NS), schema.first_seq(first_ns + DAY_NS)
         columns = ", ".join((changed | {"seq": f"seq + {day * step}"}).get(one, one) for one in table.columns)
         db.run(f"INSERT INTO {table.name} SELECT {columns} FROM {table.name} WHERE seq < {end} ORDER BY seq")
+    writes.add_to_balances(db, range(day * last_seq + 1, (day + 1) * last_seq + 1), 1)
 
 
 def _multiply_totals(db, first_ns):
-    state, (_, day) = State.load(db), runs.load(db, [_run(0, first_ns).id]).popitem()[1]
+    state, (day,) = db.state, runs.load(db, [_run(0, first_ns).id]).values()
     state.last_seq, state.turns = state.last_seq * DAYS, state.turns * DAYS
     whole = sum([day] * (DAYS_OF_A_RUN - 1), day)
-    starts = range(0, DAYS, DAYS_OF_A_RUN)
-    runs.save(db, [(state.next_seq(), replace(whole, run=_run(start, first_ns))) for start in starts])
-    (others := Tally()).merge(list(counters.read(db).items()) * (DAYS - 1))
-    counters.add(db, others, state.metric_labels)
-    state.save(db)
+    runs.update(
+        db, [replace(whole, run=_run(start, first_ns)) for start in range(0, DAYS, DAYS_OF_A_RUN)], [day]
+    )
+    (others := Tally()).merge(list(writes.read_counters(db).items()) * (DAYS - 1))
+    writes.add_to_counters(db, others)

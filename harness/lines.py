@@ -14,9 +14,9 @@ from typing import Annotated
 
 import msgspec
 
+from harness._json import to_json
 from harness._text import decimal_text, name_text
 from harness.errors import HarnessError
-from harness.ledger.codec import to_json
 from harness.records import Run, Score, Turn
 
 FORMAT = 1

@@ -9,8 +9,7 @@ from harness._settings import environment
 from harness._text import name_text, printable
 from harness.cli._memory import gc_paused
 from harness.cli._output import UpgradeProgress, json_option, open_ledger, print_json
-from harness.ledger import Ledger, RunSummary
-from harness.ledger.merging import merge
+from harness.ledger import Ledger, RunSummary, merge
 from harness.reports import documents
 from harness.reports.render import wording
 
@@ -44,7 +43,7 @@ def command(sources: tuple[str, ...], label: str | None, prices: Path | None, as
         notes, known_spans = _notes(imported), imported.known_spans
     for source in filter(_is_ledger, sources):
         other = Ledger(Path(source), progress=UpgradeProgress(), read_only=True)
-        merged = merge(ledger, other, lambda run: replace(run, label=label or run.label))
+        merged = merge(ledger, other, lambda run, turn: (replace(run, label=label or run.label), turn))
         runs |= {key: runs[key] + new if key in runs else new for key, new in merged.runs.items()}
         known_turns += merged.known_turns
         if merged.pruned_turns:

@@ -23,8 +23,7 @@ def command(host: str, port: int, once: bool) -> None:
     """
     from prometheus_client import generate_latest
 
-    from harness.ledger.metrics import LedgerMetrics
-    from harness.ledger.metrics_server import MetricsServer
+    from harness.ledger.metrics import LedgerMetrics, MetricsServer
 
     path = default_ledger()
     metrics = LedgerMetrics(path, UpgradeProgress())

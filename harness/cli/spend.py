@@ -9,8 +9,7 @@ from harness._text import printable
 from harness.cli._filters import filter_options, narrowing
 from harness.cli._output import Output, open_ledger, output_options
 from harness.errors import HarnessError
-from harness.ledger import Ledger, Query
-from harness.ledger.query import END_OF_TIME, TIME_KEYS
+from harness.ledger import END_OF_TIME, TIME_KEYS, Ledger, Query
 from harness.reports.filters import Filters, default_start
 from harness.reports.spend import documents as spend_documents
 from harness.reports.spend import tables as report

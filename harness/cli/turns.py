@@ -4,8 +4,7 @@ import click
 
 from harness.cli._filters import filter_options
 from harness.cli._output import Output, open_ledger, output_options
-from harness.ledger import Ledger, Query, TurnRow
-from harness.ledger.listing import TurnSort
+from harness.ledger import Ledger, Query, TurnRow, TurnSort
 from harness.reports.filters import Filters
 from harness.reports.render import wording
 from harness.reports.render.blocks import Block, Notes

@@ -1,9 +1,39 @@
 """The finished turns, in a SQLite file or a PostgreSQL database, and the queries on them."""
 
-from harness.ledger.listing import TurnRow
-from harness.ledger.query import Query, ScoreTest
-from harness.ledger.store import Ledger
-from harness.ledger.summary import RunSummary
-from harness.ledger.sums import Group
+from harness.ledger.arrivals import Arrival, LinePart
+from harness.ledger.database import Unavailable
+from harness.ledger.entry import (
+    CHARGE_PREFIX,
+    TOOLS_MODEL,
+    CostShare,
+    paid_rates,
+    resent_cost,
+    shares_of,
+    shares_of_charges,
+    sources_of,
+    token_types_of,
+)  # fmt: skip
+from harness.ledger.listing import TurnRow, TurnSort
+from harness.ledger.query import (
+    END_OF_TIME,
+    FINE_STOP_REASONS,
+    KEYS,
+    TIME_KEYS,
+    Account,
+    Query,
+    ScoreTest,
+    bounds_of,
+    canonical,
+)  # fmt: skip
+from harness.ledger.runs import RunSort, RunSummary
+from harness.ledger.schema import round_down, round_up
+from harness.ledger.store import Ledger, merge
+from harness.ledger.sums import Activity, Group, ScoreSum, ToolSum
 
-__all__ = ["Group", "Ledger", "Query", "RunSummary", "ScoreTest", "TurnRow"]
+__all__ = [
+    "CHARGE_PREFIX", "END_OF_TIME", "FINE_STOP_REASONS", "KEYS", "TIME_KEYS", "TOOLS_MODEL", "Account",
+    "Activity", "Arrival", "CostShare", "Group", "Ledger", "LinePart", "Query", "RunSort", "RunSummary",
+    "ScoreSum", "ScoreTest", "ToolSum", "TurnRow", "TurnSort", "Unavailable", "bounds_of", "canonical",
+    "merge", "paid_rates", "resent_cost", "round_down", "round_up", "shares_of", "shares_of_charges",
+    "sources_of", "token_types_of",
+]  # fmt: skip

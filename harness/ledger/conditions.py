@@ -1,31 +1,52 @@
-"""A query as SQL conditions. `t` is a turn, cohort or period, `c` its model calls and `s` a source."""
+"""A query as SQL: its conditions, the smallest tables that can answer it, and its hours, days and months.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+In this SQL `t` is a turn, cohort or period, `c` a row of its model calls and `s` a share of their cost.
+"""
 
-from harness.errors import HarnessError
-from harness.ledger.codec import cell, folded
-from harness.ledger.database import slots
+import time
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from harness.ledger.database import LedgerState, slots
 from harness.ledger.query import (
     CALL_KEYS,
     END_OF_TIME,
     FINE_STOP_REASONS,
+    KEYS,
+    SHARE_KEYS,
     TIME_KEYS,
+    TIME_NAMES,
+    TIME_SECONDS,
     TURN_KEYS,
     Query,
     canonical,
-    containing,
-)
-from harness.ledger.schema import BY_TURN, Level
-from harness.ledger.state import State
+    starting,
+)  # fmt: skip
+from harness.ledger.schema import (
+    BY_COHORT,
+    BY_PERIOD,
+    BY_TURN,
+    PERIOD_NS,
+    Level,
+    SqlTable,
+    cell,
+    folded,
+    round_down,
+    round_up,
+)  # fmt: skip
 
 COLUMNS = {
     **{key: f"t.{key}" for key in TURN_KEYS},
     **{key: f"c.{key}" for key in CALL_KEYS},
-    **{"user": "t.user_id", "run": "t.run_id", "source": "s.source"},
+    **{key: f"s.{key}" for key in SHARE_KEYS},
+    **{"user": "t.user_id", "run": "t.run_id"},
 }
 _OPERATORS = ("=", "!=", "<", "<=", ">", ">=")
-_MOST_CONDITIONS = 100
+_PERIOD_KEYS = frozenset({"label", "mode", "stop_reason", *CALL_KEYS, *SHARE_KEYS, *TIME_KEYS})
+_SECOND, _DAY = 10**9, 86_400
+_SHIFT = 10 * _DAY  # keeps local times above zero, where division rounds down, and starts weeks on a Monday
 
 
 @dataclass
@@ -41,11 +62,14 @@ class Conditions:
         return " AND ".join(self.parts) or "1 = 1"
 
 
-def conditions(query: Query, state: State, level: Level = BY_TURN, *, joined: bool = False) -> Conditions:
-    """With `joined`, conditions on calls and sources apply to the rows `c` and `s`, not to whole turns.
+def conditions(
+    query: Query, state: LedgerState, level: Level = BY_TURN, *, joined: bool = False
+) -> Conditions:
+    """The conditions that select the query's turns. A built-in key also matches a tag of the same name.
 
-    Without it, a built-in key also matches a tag of the same name.
+    With `joined`, those on calls and shares select the rows `c` and `s`, and match no tag.
     """
+    query.check(() if joined else state.tags)
     found = Conditions()
     if query.since_ns:
         found.add("t.start_ns >= ?", query.since_ns)
@@ -57,44 +81,56 @@ def conditions(query: Query, state: State, level: Level = BY_TURN, *, joined: bo
         found.add("t.mode = ?", query.mode)
     if query.failed:
         found.add(f"t.stop_reason NOT IN ({slots(FINE_STOP_REASONS)})", *FINE_STOP_REASONS)
+    if query.repeated:
+        found.add("t.repeated_calls > 0")
     if query.complete is not None:
-        found.add(f"t.calls_without_usage + t.calls_without_price {'=' if query.complete else '>'} 0")
-    for key, values in query.where.items():
-        either = _on_key(key, [cell(value) for value in values], state, level, joined)
+        unknown = "t.calls_without_usage + t.calls_without_price + t.unknown_charges"
+        found.add(f"{unknown} {'=' if query.complete else '>'} 0")
+    for name, values in query.where.items():
+        either = _having(name, [cell(value) for value in values], state, level, joined)
         found.add(" OR ".join(either.parts), *either.values)
+    for name, values in query.without.items():
+        if values:
+            add_test(found, name, f"NOT IN ({slots(values)})", [*map(cell, values)], level, joined=joined)
     _add_searches(found, query)
-    if len(found.parts) > _MOST_CONDITIONS:
-        raise HarnessError(f"The query has over {_MOST_CONDITIONS} conditions and words. Give fewer.")
     return found
 
 
-def _on_key(name: str, values: list[str], state: State, level: Level, joined: bool) -> Conditions:
-    """A turn must meet any one of these."""
-    key, either, is_also_tag = canonical(name), Conditions(), name in state.tags and not joined
-    among = f"IN ({slots(values) or 'NULL'})"
-    if key in TIME_KEYS and not is_also_tag:
-        raise HarnessError(f"Choose a {key} with --since and --until. For a tag of that name, say tag:{key}.")
-    if key in TURN_KEYS or (joined and key in COLUMNS):
-        either.add(f"{COLUMNS[key]} {among}", *values)
-    elif key == "source":
-        either.add(f"EXISTS (SELECT 1 FROM sources s WHERE s.seq = t.seq AND s.source {among})", *values)
-    elif key in CALL_KEYS:
-        if key != "cache_miss":  # a graph has a name, but no calls of its own
-            either.add(f"t.{key} {among}", *values)
-        either.add(f"EXISTS (SELECT 1 FROM {level.calls} c WHERE c.seq = t.seq AND c.{key} {among})", *values)
-    if key not in COLUMNS or is_also_tag:
-        _add_tag(either, cell(name.removeprefix("tag:")), values, state, level)
+def add_test(
+    found: Conditions, name: str, test: str, values: Sequence[str], level: Level, *, joined: bool = False
+) -> None:
+    """Adds that a turn, or one of its calls, is in a group whose value for the key passes this SQL test."""
+    if (key := canonical(name)) not in COLUMNS:
+        tag = f"SELECT tag_value FROM {level.tags} g WHERE g.seq = t.seq AND g.name = ? AND g.item = 0"
+        found.add(f"coalesce(({tag}), '') {test}", cell(name.removeprefix("tag:")), *values)
+    elif joined or key in TURN_KEYS:
+        found.add(f"{COLUMNS[key]} {test}", *values)
+    else:
+        table = level.calls if key in CALL_KEYS else shares_table(level, key)
+        found.add(f"EXISTS (SELECT 1 FROM {table} x WHERE x.seq = t.seq AND x.{key} {test})", *values)
+
+
+def shares_table(level: Level, key: str) -> SqlTable:
+    return level.sources if key == "source" else level.token_types
+
+
+def _having(name: str, values: list[str], state: LedgerState, level: Level, joined: bool) -> Conditions:
+    """The conditions of which a turn must meet any one, to have one of these values for the key."""
+    key, either, test = canonical(name), Conditions(), f"IN ({slots(values)})"
+    if key in COLUMNS:
+        if key in ("agent", "model", "version") and not joined:  # a graph has a name, but no calls of its own
+            either.add(f"t.{key} {test}", *values)
+        add_test(either, key, test, values, level, joined=joined)
+    if key not in COLUMNS or (name in state.tags and not joined):
+        tag = cell(name.removeprefix("tag:"))
+        spellings = [*values, *(value.lower() for value in values if value in ("True", "False"))]
+        tagged = f"EXISTS (SELECT 1 FROM {level.tags} g WHERE g.seq = t.seq AND g.name = ?"
+        # One value among many has few turns, so it is quicker to start from those.
+        start = tagged if state.has_few_values(tag) else "t.seq IN (SELECT seq FROM tags g WHERE g.name = ?"
+        either.add(f"{start} AND g.tag_value IN ({slots(spellings)}))", tag, *spellings)
+        if "" in values:
+            either.add(f"NOT {tagged})", tag)
     return either
-
-
-def _add_tag(either: Conditions, name: str, values: Sequence[str], state: State, level: Level) -> None:
-    spellings = [*values, *(value.lower() for value in values if value in ("True", "False"))]
-    tagged = f"EXISTS (SELECT 1 FROM {level.tags} g WHERE g.seq = t.seq AND g.name = ?"
-    # One value among many has few turns, so it is quicker to start from those.
-    matching = tagged if state.has_few_values(name) else "t.seq IN (SELECT seq FROM tags g WHERE g.name = ?"
-    either.add(f"{matching} AND g.tag_value IN ({slots(spellings) or 'NULL'}))", name, *spellings)
-    if "" in values:
-        either.add(f"NOT {tagged})", name)
 
 
 def _add_searches(found: Conditions, query: Query) -> None:
@@ -110,7 +146,7 @@ def _add_searches(found: Conditions, query: Query) -> None:
     for word in folded(query.text or "").split():
         found.add(
             r"EXISTS (SELECT 1 FROM texts x WHERE x.seq = t.seq AND x.text LIKE ? ESCAPE '\')",
-            containing(word[:1000]),
+            f"%{starting(word[:1000])}",
         )
     for test in query.scores:
         scored = "t.seq IN (SELECT seq FROM scores WHERE name = ?"
@@ -118,3 +154,85 @@ def _add_searches(found: Conditions, query: Query) -> None:
             found.add(f"{scored} AND value {test.operator} ?)", cell(test.name), test.value)
         else:
             found.add(f"{scored})", cell(test.name))
+
+
+def stretches(query: Query, state: LedgerState, by: Collection[str] = ()) -> list[tuple[Query, Level]]:
+    """The query in pieces of time, each with the smallest tables that can answer for it.
+
+    Periods or cohorts answer for the whole half hours, and turns for the two ends. Periods include pruned
+    turns, so they never answer for `whole_turns`.
+    """
+    keys = query.keys | {canonical(key) for key in by}
+    if query.scores or query.repeated or (query.failed_tool, query.turn_id, query.text) != (None, None, None):
+        return [(query, BY_TURN)]
+    if keys <= _PERIOD_KEYS and query.run_id is None and query.complete is None and not query.whole_turns:
+        return _cut(query, BY_PERIOD, query.since_ns)
+    # The turns of a cohort need not have the same shares.
+    needs_shares = query.whole_turns and not query.keys.isdisjoint(SHARE_KEYS)
+    if all(_is_in_cohorts(key, state) for key in keys) and not needs_shares:
+        return _cut(query, BY_COHORT, max(query.since_ns, state.pruned_until_ns))
+    return [(query, BY_TURN)]
+
+
+def _is_in_cohorts(key: str, state: LedgerState) -> bool:
+    if key not in KEYS:
+        return state.has_few_values(cell(key.removeprefix("tag:")))
+    # A condition on whole turns also matches a tag of the same name.
+    return key in (*_PERIOD_KEYS, "run") and (key not in state.tags or state.has_few_values(key))
+
+
+def _cut(query: Query, level: Level, since_ns: int) -> list[tuple[Query, Level]]:
+    start = min(round_up(since_ns), END_OF_TIME)
+    end = END_OF_TIME if query.until_ns == END_OF_TIME else round_down(query.until_ns)
+    if start >= end:
+        return [(query, BY_TURN)]
+    cuts = [(query.since_ns, start, BY_TURN), (start, end, level), (end, query.until_ns, BY_TURN)]
+    return [(replace(query, since_ns=a, until_ns=b), its_level) for a, b, its_level in cuts if a < b]
+
+
+class Calendar:
+    """Numbers the hours, days, weeks and months between two times on the local clock, in integer SQL."""
+
+    def __init__(self, first_ns: int, last_ns: int) -> None:
+        self._first, self._last = first_ns // _SECOND, last_ns // _SECOND
+        self._offsets: list[tuple[int, int]] = []  # until when each earlier offset from UTC held
+        for day in range(self._first, self._last, _DAY):
+            seconds, before = range(day, min(day + _DAY, self._last) + 1), _offset(day)
+            if _offset(seconds[-1]) != before:
+                change = bisect_left(seconds, True, key=lambda second, old=before: _offset(second) != old)  # type: ignore[misc]
+                self._offsets.append((day + change, before))
+
+    @property
+    def fits_periods(self) -> bool:
+        """Whether its hours start with a period, as in all but the few zones that are a quarter off."""
+        offsets = [_offset(self._last), *(offset for _, offset in self._offsets)]
+        return all(offset * _SECOND % PERIOD_NS == 0 for offset in offsets)
+
+    def sql(self, key: str) -> str:
+        """The number of the hour, day, week or month in which `t` starts."""
+        if key == "month":
+            days = map(datetime.fromtimestamp, (self._first, self._last))
+            first, last = (day.year * 12 + day.month - 1 for day in days)
+            return _by_time([(int(_month(one + 1).timestamp()), one) for one in range(first, last)], last)
+        offset = _by_time(self._offsets, _offset(self._last))
+        return f"(t.start_ns / {_SECOND} + {offset} + {_SHIFT}) / {TIME_SECONDS[key]}"
+
+    @staticmethod
+    def name_of(key: str, number: int) -> str:
+        if key == "month":
+            return _month(number).strftime(TIME_NAMES[key])
+        start = datetime(1970, 1, 1) + timedelta(seconds=number * TIME_SECONDS[key] - _SHIFT)
+        return start.strftime(TIME_NAMES[key])
+
+
+def _by_time(ends: list[tuple[int, int]], last: int) -> str:
+    cases = " ".join(f"WHEN t.start_ns < {end * _SECOND} THEN {value}" for end, value in ends)
+    return f"CASE {cases} ELSE {last} END" if ends else f"(0 + {last})"
+
+
+def _offset(second: int) -> int:
+    return time.localtime(second).tm_gmtoff
+
+
+def _month(number: int) -> datetime:
+    return datetime(number // 12, number % 12 + 1, 1)

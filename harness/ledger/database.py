@@ -1,66 +1,140 @@
 """What the ledger needs from an engine. All other SQL is written once, with `?` for each parameter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
+from harness._files import MEGABYTE
+from harness._json import to_json
 from harness.errors import HarnessError
-from harness.ledger.schema import FORMAT_VERSION, Table
+from harness.ledger.schema import FORMAT_VERSION, STATE, Cells, SqlTable, fingerprint, statements
+from harness.signals.tally import LabelLimit
 
 T = TypeVar("T")
-Row = Sequence[Any]
+
+_MOST_TAGS, _FEW_VALUES = 200, 10
 
 
 class Unavailable(HarnessError):
-    """The database cannot be reached now, and a later try may succeed."""
+    """The database cannot be used now, and a later try may succeed."""
+
+
+@dataclass
+class LedgerState:
+    """What the ledger knows about itself, in one row."""
+
+    last_seq: int = 0  # of turns and runs
+    turns: int = 0
+    max_bytes: int | None = None  # the cap that a writer last asked for
+    default_max_bytes: int = 1024 * MEGABYTE
+    pruned_until_ns: int = 0  # just after the start of the latest pruned turn
+    forgotten_turns: int = 0  # pruned in format 1, which kept no totals by time
+    forgotten_until_ns: int = 0
+    upgrading: bool = False
+    last_old_seq: int = 0  # the turns up to this one still have their rows of format 2
+    waiting_scores: bool = False  # these three spare work in a ledger that has never had any
+    has_tool_charges: bool = False
+    has_turns_from_spans: bool = False
+    tags: dict[str, set[int]] = field(default_factory=dict)  # the fingerprints of each one's first values
+    metric_labels: LabelLimit = field(default_factory=LabelLimit)
+
+    def next_seq(self) -> int:
+        self.last_seq += 1
+        return self.last_seq
+
+    def see_tags(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for name, value in pairs:
+            if len(self.tags) < _MOST_TAGS:
+                self.tags.setdefault(name, set())
+            if self.has_few_values(name):
+                self.tags[name].add(fingerprint(value))
+
+    def has_few_values(self, tag: str) -> bool:
+        return tag in self.tags and len(self.tags[tag]) <= _FEW_VALUES
+
+    def make_room(self, used_bytes: int) -> None:
+        """Raises the default cap, so that an import or an upgrade is not pruned by the next writer."""
+        self.default_max_bytes = max(self.default_max_bytes, used_bytes * 2)
 
 
 class Database(ABC):
     """One transaction."""
 
+    is_sqlite: bool
+    format: int  # 0 if there are no tables yet
+
     @abstractmethod
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Runs a statement, and returns its rows."""
 
-    def select(self, columns: str, rest: str, values: Sequence[object] = ()) -> list[Any]:
-        """`SELECT columns rest`, for a writer: it waits for the GIL once, however many rows there are."""
-        return self.run(f"SELECT {columns} {rest}", values)
+    @abstractmethod
+    def _insert(self, table: SqlTable, rows: list[Sequence[object]], on_conflict: str) -> None:
+        """Inserts many rows in few statements."""
 
     @abstractmethod
-    def insert(self, table: Table, rows: Sequence[Row], on_conflict: str = "") -> None:
-        """Inserts many rows in few statements."""
+    def columns_of(self, table: str) -> list[str]:
+        """The names of a table's columns, or none if there is no such table."""
 
     @abstractmethod
     def used_bytes(self) -> int: ...
 
-    def is_upgrading(self) -> bool:
-        """Whether turns of an earlier format are still to be converted."""
-        return False
+    @cached_property
+    def state(self) -> LedgerState:
+        rows = self.run("SELECT state FROM ledger")
+        return msgspec.json.decode(rows[0][0], type=LedgerState) if rows else LedgerState()
 
-    def replace(self, table: Table, rows: Sequence[Row], condition: str = "") -> None:
+    def save_state(self) -> None:
+        self.replace(STATE, [{"format": FORMAT_VERSION, "state": to_json(self.state).decode()}])
+
+    def create_tables(self) -> None:
+        for statement in statements(sqlite=self.is_sqlite):
+            self.run(statement)
+
+    def one(self, sql: str, values: Sequence[object] = ()) -> Any:
+        """The first cell of the first row, or None."""
+        return next((row[0] for row in self.run(sql, values)), None)
+
+    def select(self, columns: Sequence[str], rest: str, values: Sequence[object] = ()) -> list[Cells]:
+        """`SELECT columns rest`. Each cell has its column's name, without the table's."""
+        names = [column.rpartition(".")[2] for column in columns]
+        return [dict(zip(names, row, strict=True)) for row in self._fetch(", ".join(columns), rest, values)]
+
+    def _fetch(self, columns: str, rest: str, values: Sequence[object]) -> list[Any]:
+        return self.run(f"SELECT {columns} {rest}", values)
+
+    def select_among(self, columns: Sequence[str], rest: str, values: Iterable[object]) -> list[Cells]:
+        """`SELECT columns rest IN (values)`."""
+        found = (self.select(columns, f"{rest} IN ({slots(some)})", some) for some in batches(values, 5000))
+        return [row for rows in found for row in rows]
+
+    def delete_among(self, table: SqlTable, column: str, values: Iterable[object]) -> None:
+        for some in batches(values, 5000):
+            self.run(f"DELETE FROM {table} WHERE {column} IN ({slots(some)})", some)
+
+    def insert(self, table: SqlTable, rows: Iterable[Cells], on_conflict: str = "") -> None:
+        cells = map(itemgetter(*table.columns), rows)
+        self._insert(table, list(cells if len(table.columns) > 1 else zip(cells)), on_conflict)
+
+    def replace(self, table: SqlTable, rows: Iterable[Cells], condition: str = "") -> None:
         changes = ", ".join(f"{column} = excluded.{column}" for column in (*table.others, *table.sums))
         self.insert(table, rows, f"ON CONFLICT ({', '.join(table.key)}) DO UPDATE SET {changes} {condition}")
 
-    def accumulate(self, table: Table, rows: Sequence[Row]) -> None:
-        """Adds each row's sums to those of the stored row with the same key."""
-        changes = ", ".join(f"{column} = {table.name}.{column} + excluded.{column}" for column in table.sums)
-        self.insert(table, rows, f"ON CONFLICT ({', '.join(table.key)}) DO UPDATE SET {changes}")
-
-    def select_among(self, columns: str, rest: str, values: Collection[object]) -> list[Any]:
-        """`SELECT columns rest IN (values)`."""
-        return [
-            row
-            for some in batches(iter(values), 5000)
-            for row in self.select(columns, f"{rest} IN ({slots(some)})", some)
-        ]
+    def accumulate(self, table: SqlTable, select: str, values: Sequence[object] = ()) -> None:
+        """Adds the sums of each selected row to those of the stored row with the same key."""
+        changes = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in table.sums)
+        on_conflict = f"ON CONFLICT ({', '.join(table.key)}) DO UPDATE SET {changes}"
+        self.run(f"INSERT INTO {table} ({', '.join(table.columns)}) {select} {on_conflict}", values)
 
 
 class Engine(Protocol):
-    """Holds no connection between calls, so threads and forked workers can share it."""
-
-    capped: bool  # whether old turns make room for new ones unasked
+    """Opens transactions. It holds no connection between calls, so threads and forks can share it."""
 
     def reading(self) -> AbstractContextManager[Database]:
         """One consistent view. A ledger that does not exist reads as empty, and is not created."""
@@ -68,16 +142,27 @@ class Engine(Protocol):
     def writing(self) -> AbstractContextManager[Database]:
         """One transaction, and the only writer while it lasts: all of it is stored, or none."""
 
+    def upgradable(self) -> "Engine":
+        """This engine, or one for a temporary copy if the ledger must not change."""
+
     def compact(self) -> None:
         """Frees the space of removed turns."""
 
 
 def slots(values: Collection[object]) -> str:
-    return ", ".join("?" * len(values))
+    return ", ".join("?" * len(values)) or "NULL"
 
 
-def batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    while batch := list(islice(items, size)):
+def among(seqs: Collection[int]) -> str:
+    """The SQL that follows a column to match these numbers."""
+    if seqs and max(seqs) - min(seqs) + 1 == len(set(seqs)):
+        return f"BETWEEN {min(seqs)} AND {max(seqs)}"
+    return f"IN ({', '.join(map(str, seqs)) or 'NULL'})"
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    left = iter(items)
+    while batch := list(islice(left, size)):
         yield batch
 
 

@@ -1,163 +1,308 @@
-"""Derives a turn's rows from its record."""
+"""Derives a turn's rows from its record, and splits each cost among what it paid for."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from decimal import Decimal
+from operator import itemgetter
+from typing import NamedTuple
 
 import msgspec
 
-from harness.ledger import codec
-from harness.ledger.codec import BILLION, cell, totals_cells
-from harness.ledger.shares import resent_cost, shares_of
-from harness.records import AttributeValue, ModelCall, Run, Totals, Turn
+from harness._json import to_json
+from harness.ledger import schema
+from harness.ledger.schema import BILLION, Cells, SqlTable, cell, to_units, totals_cells
+from harness.records import MILLION, Charge, Cycle, ModelCall, Rates, Run, Step, Totals, Turn
 
-_Cells = tuple[Any, ...]
-_Part = tuple[str, str, str, str]  # the values of `schema.CALL_KEYS`
+TOOLS_MODEL = "(tools)"  # tools' charges stand under this model, apart from every provider's bill
+CHARGE_PREFIX = "charge:"  # and under this, with their name, as a source and as a token type
 
+_UNITS = BILLION**2 // MILLION  # what a token costs at a rate of 1, in the units of `to_units`
 # Far above any real turn, and low enough that 64-bit sums do not overflow.
 _LARGEST_FIGURE = 10**15
-_LATEST_NS = 2**63 - 1
+_NO_RATES = Rates(*[Decimal(0)] * 5)
+_NO_SHARE = dict.fromkeys(schema.SHARES, 0)
+_NAMES = ("mode", "stop_reason", "conversation", "agent", "model", "version", "trace_id", "span_id")
+_SUMS = {
+    table: itemgetter(*table.sums)
+    for table in (schema.TURNS, schema.MODEL_CALLS, schema.SOURCES, schema.TOKEN_TYPES)
+}
 _STRUCTURE = frozenset({"role", "type", "id", "finish_reason"})  # keys of captured JSON that hold no content
 
 
+class CostShare(NamedTuple):
+    """The part of a cost that paid for one source, token type or charge."""
+
+    name: str
+    input_tokens: int
+    output_tokens: int
+    units: int  # billionths of billionths of a dollar
+    list_usd: float  # what it would have cost with no cache
+
+    @property
+    def cost_usd(self) -> Decimal:
+        return schema.to_dollars(0, self.units)
+
+
+def sources_of(call: ModelCall) -> Mapping[str, int]:
+    """The whole input by source, also for a call that could not be split."""
+    if call.input_sources or not call.usage or not call.usage.input_tokens:
+        return call.input_sources
+    return {"unattributed" if call.observed else "unobserved": call.usage.input_tokens}
+
+
+def paid_rates(call: ModelCall) -> Rates | None:
+    """The call's rates, or None if its cost is unknown: they are then not the whole price."""
+    return None if call.cost_usd is None else call.rates
+
+
+def resent_cost(call: ModelCall, tokens: int) -> Decimal:
+    """The cost of tokens that were sent before. Only those can be cached, so they get the cache reads."""
+    if not ((rates := paid_rates(call)) and call.usage):
+        return Decimal(0)
+    read = min(tokens, call.usage.cache_read_tokens)
+    return (read * rates.cache_read + (tokens - read) * rates.input) / MILLION
+
+
+def shares_of(call: ModelCall) -> list[CostShare]:
+    """Splits a call's cost exactly, by input source, output, reasoning and fee.
+
+    Input is valued at the call's average rate, cache included.
+    """
+    if not (usage := call.usage):
+        return []
+    rates = paid_rates(call) or _NO_RATES
+    nano, count, list_rate = (
+        int(rates.input_cost(usage) * BILLION),
+        usage.input_tokens or 1,
+        _float(rates.input),
+    )
+    shares = [
+        CostShare(source, tokens, 0, nano * tokens // count * BILLION, tokens * list_rate)
+        for source, tokens in sources_of(call).items()
+    ]
+    outputs = {"output": usage.output_tokens - usage.reasoning_tokens, "reasoning": usage.reasoning_tokens}
+    return _completed(shares, call, outputs)
+
+
+def token_types_of(call: ModelCall) -> list[CostShare]:
+    """Splits a call's cost exactly, as an invoice does: input, cache reads and writes, output and fees."""
+    if not (usage := call.usage):
+        return []
+    rates, hourly = paid_rates(call) or _NO_RATES, usage.cache_write_1h_tokens
+    written = rates.cache_write * (usage.cache_write_tokens - hourly) + rates.cache_write_1h * hourly
+    shares = [
+        CostShare(name, tokens, 0, round(cost * _UNITS), tokens * _float(rates.input))
+        for name, tokens, cost in (
+            ("input", usage.uncached_tokens, rates.input * usage.uncached_tokens),
+            ("cache_read", usage.cache_read_tokens, rates.cache_read * usage.cache_read_tokens),
+            ("cache_write", usage.cache_write_tokens, written),
+        )
+        if tokens
+    ]
+    return _completed(shares, call, {"output": usage.output_tokens})
+
+
+def shares_of_charges(charges: Iterable[Charge], prefix: str = CHARGE_PREFIX) -> list[CostShare]:
+    """One share for each of a tool's charges. An unknown amount counts as zero."""
+    amounts = [(prefix + charge.name, charge.cost_usd or Decimal(0)) for charge in charges]
+    return [CostShare(name, 0, 0, to_units(amount), float(amount)) for name, amount in amounts]
+
+
+def _completed(shares: list[CostShare], call: ModelCall, outputs: dict[str, int]) -> list[CostShare]:
+    """The input's shares, with those of the output and the fees, and with what rounding left over."""
+    rates = paid_rates(call)
+    rate = (rates or _NO_RATES).output
+    for name, tokens in outputs.items():
+        if tokens:
+            shares.append(CostShare(name, 0, tokens, round(rate * tokens * _UNITS), _float(rate * tokens)))
+    if call.charges:
+        shares += shares_of_charges((one if rates else Charge(one.name, 0) for one in call.charges), "")
+    if left := to_units(call.cost_usd or Decimal(0)) - sum([one.units for one in shares]):
+        if rates and shares:
+            first = shares[0]
+            shares[0] = CostShare(
+                first.name, first.input_tokens, first.output_tokens, first.units + left, first.list_usd
+            )
+        else:
+            shares.append(CostShare("unattributed", 0, 0, left, 0))
+    return shares
+
+
+def _float(per_million: Decimal) -> float:
+    return float(per_million) / MILLION
+
+
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """A turn that is ready to be stored. Its rows lack only their first column, `seq`."""
+class TurnEntry:
+    """A turn that is ready to be stored. Its rows lack only what the ledger numbers."""
 
     run: Run
     turn: Turn
-    rows: dict[str, list[_Cells]]  # by table
-    likeness: object  # turns are added up together only if this is equal
+    totals: Totals
+    rows: dict[SqlTable, list[Cells]]
+
+    @property
+    def cells(self) -> Cells:
+        return self.rows[schema.TURNS][0]
 
     @property
     def ids(self) -> tuple[str, str]:
-        return cell(self.turn.trace_id), cell(self.turn.span_id)
+        return self.cells["trace_id"], self.cells["span_id"]
 
 
-def entry_of(run: Run, turn: Turn) -> Entry:
-    """Raises if the turn could not be stored or read back, so that it fails alone and not with its batch."""
-    record = codec.to_json(turn)
-    turn = codec.turn_from_json(record)
-    run = replace(run, id=cell(run.id), label=run.label and cell(run.label))
+def entry_of(run: Run, turn: Turn, *, from_spans: bool = False, typed: bool = False) -> TurnEntry:
+    """Derives the rows. It raises for a turn that could not be stored, which then fails without its batch.
+
+    Unless the turn's fields are known to be rightly `typed`, it checks that its record can be read back.
+    """
+    record = to_json(turn)
+    turn = turn if typed else schema.turn_from_json(record)
+    run = Run(id=cell(run.id), label=run.label and cell(run.label), started_ns=run.started_ns)
     inner = list(turn.walk())
-    parts = sorted(_parts(inner).items())
-    calls = [call for _, some in parts for call in some]
-    model_calls: list[_Cells] = [
-        (number, *part, *totals_cells(Totals.of(some)), *_missed(some))
-        for number, (part, some) in enumerate(parts)
-    ]
-    sources = [(number, *row) for number, (_, some) in enumerate(parts) for row in _sources(some)]
-    totals: _Cells = totals_cells(Totals.of(calls)) if len(parts) > 1 else model_calls[0][5:-2]
-    activity = _activity(inner, calls)
-    figures = [*totals, *activity, *(n for row in model_calls for n in row[5:])]
-    figures += [n for row in sources for n in row[2:]]
-    if max(map(abs, figures)) > _LARGEST_FIGURE or not all(
-        0 <= time_ns <= _LATEST_NS for time_ns in (turn.start_ns, turn.end_ns, run.started_ns)
-    ):
+    cycles = [cycle for one in inner for cycle in one.cycles]
+    rows: dict[SqlTable, list[Cells]] = {table: [] for table in schema.OF_A_TURN}
+    part_totals = []
+    for part, (values, (calls, charges)) in enumerate(sorted(_parts(inner).items())):
+        part_totals.append(Totals.of(calls, charges))
+        keys = dict(zip(schema.CALL_KEYS, values, strict=True), part=part)
+        rows[schema.MODEL_CALLS].append(keys | totals_cells(part_totals[-1]) | _missed(calls))
+        rows[schema.SOURCES] += _share_rows(part, "source", shares_of, calls, charges)
+        rows[schema.TOKEN_TYPES] += _share_rows(part, "token_type", token_types_of, calls, charges)
+    totals = sum(part_totals[1:], part_totals[0])
+    names = {name: cell(getattr(turn, name)) for name in _NAMES}
+    names |= {"run_id": run.id, "label": run.label or "", "user_id": cell(turn.user)}
+    facts = {"start_ns": turn.start_ns, "duration_ns": _duration(turn), "from_spans": int(from_spans)}
+    rows[schema.TURNS].append(names | facts | totals_cells(totals) | _activity(cycles))
+    rows[schema.RECORDS].append({"record": schema.compress(record)})
+    rows[schema.TOOL_CALLS], rows[schema.TAGS] = _tool_calls(inner), _tags(inner)
+    traces = {step.trace_id for step in steps_of(inner)} - {turn.trace_id}
+    rows[schema.OTHER_TRACES] = [{"trace_id": trace_id} for trace_id in set(map(cell, traces))]
+    if text := "\n".join(dict.fromkeys(_captured_text(cycles))):
+        rows[schema.TEXTS].append({"text": schema.folded(text)})
+
+    figures = [figure for table, sums in _SUMS.items() for row in rows[table] for figure in sums(row)]
+    times = (turn.start_ns, turn.end_ns, run.started_ns)
+    if max(max(figures), -min(figures)) > _LARGEST_FIGURE or min(times) < 0 or max(times) >= 2**63:
         raise ValueError("a count, a cost or a time is out of range")
-
-    kind = (run.label or "", turn.mode, cell(turn.stop_reason))
-    names = (turn.user, turn.conversation, run.id, turn.agent, turn.model, turn.version)
-    ids = (turn.trace_id, turn.span_id)
-    duration_ns = _bounded(turn.end_ns - turn.start_ns)
-    text = "\n".join(dict.fromkeys(_captured_text(inner)))
-    rows: dict[str, list[_Cells]] = {
-        "turns": [(turn.start_ns, *kind, *map(cell, names + ids), *totals, duration_ns, *activity)],
-        "records": [(codec.compress(record),)],
-        "model_calls": model_calls,
-        "sources": sources,
-        "tool_calls": _tool_calls(inner),
-        "tags": _tags(inner),
-        "other_traces": [(cell(trace_id),) for trace_id in _trace_ids(inner) - {turn.trace_id}],
-        "texts": [(codec.folded(text),)] if text else [],
-    }
-    # Turns share a period's row only if they have the same parts, and with several parts the same sources.
-    # Then the most `turns` among any of its child rows is the exact number of turns behind those rows.
-    likeness = [part for part, _ in parts], [row[:2] for row in sources] if len(parts) > 1 else None
-    return Entry(run, turn, rows, likeness)
+    return TurnEntry(run, turn, totals, rows)
 
 
-def _parts(turns: Sequence[Turn]) -> dict[_Part, list[ModelCall]]:
-    """Each call counts once, under the agent that made it. A graph spends through its nodes."""
-    parts: defaultdict[_Part, list[ModelCall]] = defaultdict(list)
+def steps_of(turns: Iterable[Turn]) -> Iterator[Step]:
+    """These turns with their own cycles and calls, but not their sub-agents."""
+    for turn in turns:
+        yield turn
+        for cycle in turn.cycles:
+            yield from (cycle, *cycle.model_calls, *cycle.tool_calls)
+
+
+def _parts(turns: Sequence[Turn]) -> dict[tuple[str, ...], tuple[list[ModelCall], list[Charge]]]:
+    """The calls and the tools' charges by `CALL_KEYS`, each under the agent that made it."""
+    parts: defaultdict[tuple[str, ...], tuple[list[ModelCall], list[Charge]]] = defaultdict(lambda: ([], []))
     for turn in turns:
         who = cell(turn.agent), cell(turn.version)
-        calls = [call for cycle in turn.cycles for call in cycle.model_calls]
-        for call in calls:
-            reason = call.cache_miss.reason if call.cache_miss else ""
-            parts[*who, cell(call.billed_model), cell(reason)].append(call)
-        if not calls and not turn.nodes:
-            parts.setdefault((*who, cell(turn.model), ""), [])
+        for call in (calls := [call for cycle in turn.cycles for call in cycle.model_calls]):
+            reason = cell(call.cache_miss.reason) if call.cache_miss else ""
+            parts[*who, cell(call.billed_model), reason][0].append(call)
+        for charge in (one for cycle in turn.cycles for tool in cycle.tool_calls for one in tool.charges):
+            parts[*who, TOOLS_MODEL, ""][1].append(charge)
+        if not calls and not turn.nodes:  # a graph spends through its nodes
+            parts.setdefault((*who, cell(turn.model), ""), ([], []))
     return parts
 
 
-def _missed(calls: Sequence[ModelCall]) -> tuple[int, int]:
+def _missed(calls: Sequence[ModelCall]) -> Cells:
     misses = [call.cache_miss for call in calls if call.cache_miss]
-    return sum(miss.tokens for miss in misses), sum(round((miss.cost_usd or 0) * BILLION) for miss in misses)
+    nano = sum(round((miss.cost_usd or 0) * BILLION) for miss in misses)
+    return {"missed_tokens": sum(miss.tokens for miss in misses), "missed_nano": nano}
 
 
-def _sources(calls: Sequence[ModelCall]) -> list[_Cells]:
-    sums: dict[str, list[Any]] = {}
+def _share_rows(
+    part: int,
+    key: str,
+    split: Callable[[ModelCall], list[CostShare]],
+    calls: list[ModelCall],
+    charges: list[Charge],
+) -> list[Cells]:
+    """One row for each source or token type of these calls, and for each name among the charges."""
+    rows: defaultdict[str, Cells] = defaultdict(_NO_SHARE.copy)
     for call in calls:
-        priced = call.cost_usd is not None
-        for source, input_tokens, output_tokens, cost, list_usd in shares_of(call):
-            row = sums.setdefault(cell(source), [0, 0, 0, 0, 0, 0.0])
-            row[0] += input_tokens
-            row[1] += output_tokens
-            row[2] += cost
-            row[3] += input_tokens + output_tokens if priced and call.rates else 0
-            row[4] += not priced
-            row[5] += list_usd
-    return [(source, *row[:2], *divmod(row[2], BILLION), *row[3:]) for source, row in sorted(sums.items())]
+        rated, unpriced = bool(paid_rates(call)), call.cost_usd is None
+        for name, input_tokens, output_tokens, units, list_usd in split(call):
+            row = rows[cell(name)]
+            row["input_tokens"] += input_tokens
+            row["output_tokens"] += output_tokens
+            row["cost_rest"] += units
+            row["list_usd"] += list_usd
+            if rated:
+                row["priced_tokens"] += input_tokens + output_tokens
+            elif unpriced:
+                row["calls_without_price"] += 1
+    for charge, share in zip(charges, shares_of_charges(charges), strict=True):
+        row = rows[cell(share.name)]
+        row["cost_rest"] += share.units
+        row["list_usd"] += share.list_usd
+        row["unknown_charges"] += charge.cost_usd is None
+        row["tool_nano"], row["tool_rest"] = divmod(row["cost_rest"], BILLION)
+    for name, row in rows.items():
+        row["part"], row[key] = part, name
+        row["cost_nano"], row["cost_rest"] = divmod(row["cost_rest"], BILLION)
+    return [rows[name] for name in sorted(rows)]
 
 
-def _activity(turns: Sequence[Turn], calls: Sequence[ModelCall]) -> tuple[int, int, int, int]:
-    cycles = [cycle for turn in turns for cycle in turn.cycles]
+def _activity(cycles: Sequence[Cycle]) -> Cells:
+    calls = [call for cycle in cycles for call in cycle.model_calls]
+    tools = [tool for cycle in cycles for tool in cycle.tool_calls if tool.status != "interrupted"]
     resent = [sum(call.resent_sources.values()) for call in calls]
-    tools = sum(tool.status != "interrupted" for cycle in cycles for tool in cycle.tool_calls)
-    return len(cycles), tools, sum(resent), round(sum(map(resent_cost, calls, resent)) * BILLION)
+    return {
+        "cycles": len(cycles),
+        "tool_calls": len(tools),
+        "repeated_calls": sum(tool.repeated for tool in tools),
+        "resent_tokens": sum(resent),
+        "resent_nano": round(sum(map(resent_cost, calls, resent)) * BILLION),
+    }
 
 
-def _tool_calls(turns: Sequence[Turn]) -> list[_Cells]:
+def _tool_calls(turns: Sequence[Turn]) -> list[Cells]:
     times: defaultdict[tuple[str, str, str], list[int]] = defaultdict(list)
     for turn in turns:
         for tool in (tool for cycle in turn.cycles for tool in cycle.tool_calls):
-            times[cell(turn.agent), cell(tool.name), tool.status].append(tool.end_ns - tool.start_ns)
-    return [(*key, len(some), _bounded(sum(some))) for key, some in times.items()]
+            times[cell(turn.agent), cell(tool.name), tool.status].append(_duration(tool))
+    return [
+        {"agent": agent, "tool": tool, "status": status, "calls": len(some), "duration_ns": sum(some)}
+        for (agent, tool, status), some in times.items()
+    ]
 
 
-def _bounded(duration_ns: int) -> int:
-    """An imported span's clock may have been wrong by years."""
-    return min(max(duration_ns, 0), _LARGEST_FIGURE)
+def _duration(step: Step) -> int:
+    """The step's nanoseconds, within bounds: an imported span's clock may have been wrong by years."""
+    return min(max(step.end_ns - step.start_ns, 0), _LARGEST_FIGURE)
 
 
-def _trace_ids(turns: Sequence[Turn]) -> set[str]:
-    cycles = [cycle for turn in turns for cycle in turn.cycles]
-    calls = [call.trace_id for cycle in cycles for call in cycle.model_calls + cycle.tool_calls]
-    return {*calls, *(turn.trace_id for turn in turns), *(cycle.trace_id for cycle in cycles)}
+def _tags(turns: Sequence[Turn]) -> list[Cells]:
+    """A row for each value of each tag. Item 0 is the one to group by; the others also match a filter.
 
-
-def _tags(turns: Sequence[Turn]) -> list[_Cells]:
-    """Item 0 is the value to group by. The others, a list's members and sub-agents' values, also match."""
+    Those are a list's members, and sub-agents' values.
+    """
     values: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for turn in turns:
         for name, value in turn.attributes.items():
             for one in (value, *value) if isinstance(value, list) else (value,):
-                values[cell(name)][cell(_tag_text(one))] = None
-    return [(name, item, value) for name, some in values.items() for item, value in enumerate(some)]
+                if isinstance(one, float) and not math.isfinite(one):
+                    raise ValueError("a tag's value is a number that JSON cannot hold")
+                values[cell(name)][schema.tag_cell(one)] = None
+    return [
+        {"name": name, "item": item, "tag_value": value}
+        for name, some in values.items()
+        for item, value in enumerate(some)
+    ]
 
 
-def _tag_text(value: AttributeValue) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_tag_text, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _captured_text(turns: Sequence[Turn]) -> Iterator[str]:
-    """Without the system prompt, which would match every turn."""
-    for cycle in (cycle for turn in turns for cycle in turn.cycles):
+def _captured_text(cycles: Sequence[Cycle]) -> Iterator[str]:
+    """The text that searches match. It lacks the system prompt, which would match every turn."""
+    for cycle in cycles:
         for content in [one.content for one in cycle.model_calls] + [one.content for one in cycle.tool_calls]:
             for key, text in content.items():
                 if key != "system":

@@ -1,25 +1,25 @@
-"""Lists, samples and reads the whole turns that a query selects."""
+"""Lists, samples, numbers and reads the whole turns that a query selects."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from harness.ledger import runs, scores
-from harness.ledger.codec import read_totals, read_turn
+from harness.ledger import runs, schema
 from harness.ledger.conditions import conditions
-from harness.ledger.database import Database, slots
+from harness.ledger.database import Database, among, batches, slots
 from harness.ledger.query import Query
-from harness.ledger.schema import INCOMPLETE, TURNS
-from harness.ledger.state import State
+from harness.ledger.schema import INCOMPLETE, TURNS, cell, read_totals
+from harness.ledger.sums import Spending
 from harness.records import Mode, Run, Totals, Turn
 
-TurnSort = Literal["started", "cost", "time"]
+TurnSort = Literal["started", "cost", "time", "cycles"]
 
 _ORDER: dict[TurnSort, tuple[str, ...]] = {
     "started": ("start_ns",),
     "cost": (INCOMPLETE, "cost_nano"),  # a cost with an unknown part has no upper bound
     "time": ("duration_ns",),
+    "cycles": ("cycles",),
 }
 
 
@@ -41,41 +41,67 @@ class TurnRow:
     trace_id: str
     span_id: str
     totals: Totals
+    selected: Totals  # of the calls that the query selects; these add up to `Ledger.total`
     seconds: float
     cycles: int
     tool_calls: int
+    repeated_calls: int
     failed_tools: Sequence[str]
     scores: Mapping[str, bool | float]
 
 
+class StoredTurn(NamedTuple):
+    """A turn as it was written, without the scores that came later."""
+
+    seq: int
+    run: Run
+    record: bytes
+    from_spans: bool
+
+    @property
+    def turn(self) -> Turn:
+        return schema.turn_from_json(schema.decompress(self.record))
+
+
 class Listing:
+    """One query's turns."""
+
     def __init__(self, db: Database, query: Query) -> None:
-        self._db = db
-        self._where = conditions(query, State.load(db))
+        self._db, self._query = db, query
+        self._where = conditions(query, db.state)
 
     def rows(self, sort: TurnSort, descending: bool, offset: int, limit: int) -> list[TurnRow]:
-        direction = "DESC" if descending else "ASC"
-        order = ", ".join(f"{column} {direction}" for column in (*_ORDER[sort], "seq"))
-        rows = self._run(
-            f"SELECT * FROM turns t WHERE {{where}} ORDER BY {order} LIMIT ? OFFSET ?", limit, offset
-        )
-        seqs, failed = [row[0] for row in rows], defaultdict(set)
-        failures = "FROM tool_calls WHERE status = 'error' AND seq"
-        for seq, tool in self._db.select_among("seq, tool", failures, seqs):
-            failed[seq].add(tool)
-        scored, names = scores.of_turns(self._db, seqs), len(TURNS.key) + len(TURNS.others)
-        listed = []
-        for row in rows:
-            *totals, duration_ns, cycles, tool_calls, _, _ = row[names:]
-            figures = (read_totals(totals), duration_ns / 1e9, cycles, tool_calls)
-            listed.append(TurnRow(*row[:names], *figures, sorted(failed[row[0]]), scored.get(row[0], {})))  # type: ignore[call-arg]
-        return listed
+        db, values = self._db, [*self._where.values]
+        spending = Spending(db, self._query)
+        columns = _ORDER[sort]
+        if sort == "cost" and spending.selects_parts:
+            cost, its_values = spending.cost_of("listed.seq")
+            columns, values = (INCOMPLETE, cost), values + its_values
+        order = ", ".join(f"{column} {'DESC' if descending else 'ASC'}" for column in (*columns, "seq"))
+        listed = f"FROM (SELECT * FROM turns t WHERE {self._where}) listed ORDER BY {order} LIMIT ? OFFSET ?"
+        rows = db.select(TURNS.columns, listed, [*values, limit, offset])
+        seqs, failed = [row["seq"] for row in rows], defaultdict(set)
+        for row in db.select_among(["seq", "tool"], "FROM tool_calls WHERE status = 'error' AND seq", seqs):
+            failed[row["seq"]].add(row["tool"])
+        scored = _scores(db, seqs)
+        selected = spending.of_turns(seqs) if spending.selects_parts else None
+        return [
+            TurnRow(
+                **{name: row[name] for name in TurnRow.__match_args__ if name in row},
+                user=row["user_id"],
+                totals=(totals := read_totals(row)),
+                selected=totals if selected is None else selected.get(row["seq"], Totals()),
+                seconds=row["duration_ns"] / 1e9,
+                failed_tools=sorted(failed[row["seq"]]),
+                scores=scored.get(row["seq"], {}).get("scores", {}),
+            )
+            for row in rows
+        ]
 
     def places(self, after: tuple[int, int], offset: int, limit: int) -> list[tuple[int, int]]:
         """The start and seq of the turns after a place, in time order."""
-        later = "t.start_ns >= ? AND (t.start_ns > ? OR t.seq > ?)"
-        sql = f"SELECT start_ns, seq FROM turns t WHERE {{where}} AND {later} ORDER BY 1, 2 LIMIT ? OFFSET ?"
-        return self._run(sql, after[0], *after, limit, offset)
+        later = "AND t.start_ns >= ? AND (t.start_ns > ? OR t.seq > ?) ORDER BY 1, 2 LIMIT ? OFFSET ?"
+        return self._run("start_ns, seq", later, after[0], *after, limit, offset)
 
     def sample(self, most: int) -> list[int]:
         """The seqs of whole conversations, of up to `most` turns in all, in time order.
@@ -83,34 +109,100 @@ class Listing:
         The choice is spread evenly, and is the same each time. If no conversation fits, one's start is taken.
         """
         # Multiplying by this constant scatters consecutive numbers evenly.
-        scatter = "min(seq) * 40503 % 65521"
-        sizes = "SELECT conversation || '', count(*) FROM turns t WHERE {where} GROUP BY 1"
-        found = self._run(f"{sizes} ORDER BY {scatter}, min(seq) LIMIT ?", most)
+        scattered = "GROUP BY 1 ORDER BY min(seq) * 40503 % 65521, min(seq) LIMIT ?"
+        found = self._run("conversation || '', count(*)", scattered, most)
         chosen, room = [], most
         for conversation, size in found:
             if size <= room:
                 chosen.append(conversation)
                 room -= size
-        chosen = chosen or [conversation for conversation, _ in found[:1]]
         places = []
-        for start in range(0, len(chosen), 5000):
-            some = chosen[start : start + 5000]
-            sql = f"SELECT start_ns, seq FROM turns t WHERE {{where}} AND conversation IN ({slots(some)})"
-            places += self._run(f"{sql} ORDER BY 1, 2 LIMIT ?", *some, most)
+        for some in batches(chosen or [conversation for conversation, _ in found[:1]], 5000):
+            rest = f"AND conversation IN ({slots(some)}) ORDER BY 1, 2 LIMIT ?"
+            places += self._run("start_ns, seq", rest, *some, most)
         return [seq for _, seq in sorted(places)]
 
-    def _run(self, sql: str, *values: object) -> list[Any]:
-        return self._db.run(sql.replace("{where}", str(self._where)), [*self._where.values, *values])
+    def numbers(self, turns: Iterable[Turn]) -> dict[str, int]:
+        """Each turn's place in time order, from 1, by span id. The index is read once, in stretches."""
+        found: dict[str, int] = {}
+        before = counted_until = 0
+        for start_ns in sorted({turn.start_ns for turn in turns}):
+            ((count,),) = self._run(
+                "count(*)", f"AND {self._start} >= ? AND {self._start} < ?", counted_until, start_ns
+            )
+            tied = self._run("span_id", "AND start_ns = ? ORDER BY seq", start_ns)
+            before, counted_until = before + count, start_ns
+            found |= {span_id: number for number, (span_id,) in enumerate(tied, start=before + 1)}
+        return found
+
+    def neighbours(self, start_ns: int, seq: int) -> list[tuple[str, str] | None]:
+        """The run id and span id of the turns just before and just after a place."""
+        found = []
+        for side, order in (("<", "DESC"), (">", "ASC")):
+            rest = (
+                f"AND ({self._start}, seq) {side} (?, ?) ORDER BY {self._start} {order}, seq {order} LIMIT 1"
+            )
+            found.append(next(iter(self._run("run_id, span_id", rest, start_ns, seq)), None))
+        return found
+
+    def conversations(self, start: str) -> list[str]:
+        """Up to two of the conversations whose ids start this way."""
+        # SQLite can use the index for a range. PostgreSQL's order depends on its locale.
+        test, value = (
+            ("BETWEEN ? AND ? || char(1114111)", [start] * 2) if self._db.is_sqlite else ("^@ ?", [start])
+        )
+        return [
+            one for (one,) in self._run("DISTINCT conversation", f"AND conversation {test} LIMIT 2", *value)
+        ]
+
+    @property
+    def _start(self) -> str:
+        """The start's column. With `+ 0`, SQLite uses a conversation's index and not the one by time."""
+        return "start_ns + 0" if "conversation" in self._query.where else "start_ns"
+
+    def _run(self, columns: str, rest: str, *values: object) -> list[Any]:
+        sql = f"SELECT {columns} FROM turns t WHERE {self._where} {rest}"
+        return self._db.run(sql, [*self._where.values, *values])
 
 
-def read_turns(db: Database, seqs: Sequence[int]) -> list[tuple[Run, Turn]]:
-    """In the order given, with their scores. A turn that has been pruned meanwhile is left out."""
-    sql = f"SELECT seq, run_id, record FROM turns JOIN records USING (seq) WHERE seq IN ({slots(seqs)})"
-    rows = {seq: (run_id, record) for seq, run_id, record in db.run(sql, seqs)} if seqs else {}
-    stored, scored = runs.load(db, {run_id for run_id, _ in rows.values()}), scores.of_turns(db, seqs)
-    found = []
-    for seq in filter(rows.__contains__, seqs):
-        run_id, record = rows[seq]
-        turn = read_turn(record)
-        found.append((stored[run_id][1].run, replace(turn, scores=scored[seq]) if seq in scored else turn))
+def stored_turns(db: Database, seqs: Sequence[int]) -> list[StoredTurn]:
+    """The turns with these seqs, in the order given. One that has been pruned meanwhile is left out."""
+    joined = f"FROM turns t JOIN records r ON r.seq = t.seq WHERE t.seq {among(seqs)} AND r.seq {among(seqs)}"
+    rows = {row["seq"]: row for row in db.select(["t.seq", "run_id", "from_spans", "record"], joined)}
+    its_run = runs.load(db, (row["run_id"] for row in rows.values()))
+    return [
+        StoredTurn(seq, its_run[row["run_id"]].run, row["record"], bool(row["from_spans"]))
+        for seq in seqs
+        if (row := rows.get(seq))
+    ]
+
+
+def scored_turns(db: Database, seqs: Sequence[int]) -> list[tuple[Run, Turn]]:
+    """As `stored_turns`, each with its run and its scores."""
+    scored = _scores(db, seqs)
+    return [
+        (one.run, replace(one.turn, **scored[one.seq]) if one.seq in scored else one.turn)
+        for one in stored_turns(db, seqs)
+    ]
+
+
+def seqs_in_traces(db: Database, trace_ids: Iterable[str]) -> list[int]:
+    """The seqs of the turns that have a step in one of these traces."""
+    ids = {cell(trace_id) for trace_id in trace_ids}
+    found = (
+        db.select_among(["seq"], f"FROM {table} WHERE trace_id", ids) for table in ("turns", "other_traces")
+    )
+    return sorted({row["seq"] for rows in found for row in rows})
+
+
+def _scores(db: Database, seqs: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """The `scores` and `explanations` of each of these turns that has any."""
+    found: dict[int, dict[str, Any]] = {}
+    for row in sorted(
+        db.select_among(schema.SCORES.columns, "FROM scores WHERE seq", seqs), key=lambda row: row["name"]
+    ):
+        fields = found.setdefault(row["seq"], {"scores": {}, "explanations": {}})
+        fields["scores"][row["name"]] = bool(row["value"]) if row["is_verdict"] else row["value"]
+        if row["explanation"]:
+            fields["explanations"][row["name"]] = row["explanation"]
     return found

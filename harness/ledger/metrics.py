@@ -1,14 +1,23 @@
-"""The metrics of every turn that a ledger has ever held, as a Prometheus collector."""
+"""The metrics of every turn that a ledger has ever held, for Prometheus."""
 
+import socket
+import sys
+import threading
 import time
 from collections.abc import Iterable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
 
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric as Family
 
 from harness._settings import LedgerLocation
 from harness.errors import HarnessError
-from harness.ledger import Ledger, counters
-from harness.ledger.sqlite import Progress, SqliteFile
+from harness.ledger.sqlite import SqliteFile
+from harness.ledger.store import Ledger, Progress
+from harness.ledger.writes import read_counters
 from harness.signals.families import families
 from harness.signals.tally import Series, Sums
 
@@ -16,6 +25,8 @@ _ATTEMPTS = 20
 
 
 class LedgerMetrics:
+    """A Prometheus collector."""
+
     def __init__(self, path: LedgerLocation, progress: Progress = lambda left: None) -> None:
         self._ledger = Ledger(path, progress=progress)
 
@@ -26,11 +37,11 @@ class LedgerMetrics:
         return families(self._read())
 
     def _read(self) -> dict[Series, Sums]:
-        with self._ledger.engine.reading() as db:
-            return counters.read(db)
+        with self._ledger.reading() as db:
+            return read_counters(db)
 
     def _read_without_locks(self, file: SqliteFile) -> dict[Series, Sums]:
-        """SQLite's locks may not cross a read-only mount, so a read that met a write is done again."""
+        """Reads until no write interferes, since SQLite's locks may not cross a read-only mount."""
         problem = HarnessError(f"{self._ledger.path} changes too fast to be read from a read-only folder.")
         for _ in range(_ATTEMPTS):
             before = file.stamp()
@@ -42,3 +53,63 @@ class LedgerMetrics:
                 problem = error
             time.sleep(0.02)
         raise problem
+
+
+class MetricsServer(ThreadingTCPServer):
+    """Serves the metrics over HTTP. prometheus_client's server would print a traceback at each failure."""
+
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # there it would let two servers share the port
+
+    def __init__(self, metrics: LedgerMetrics, host: str, port: int) -> None:
+        self._metrics = metrics
+        self._lock = threading.Lock()
+        self._problem = ""
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _ScrapeHandler)
+        except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
+            reason = getattr(error, "strerror", error)
+            raise HarnessError(
+                f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port."
+            ) from None
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/metrics"
+
+    def answer(self, accept: str) -> tuple[HTTPStatus, str, bytes]:
+        encode, content_type = choose_encoder(accept)
+        with self._lock:
+            try:
+                body = encode(self._metrics)
+            except HarnessError as error:
+                # A failed scrape raises the alert; lower totals would pass for a reset.
+                if str(error) != self._problem:
+                    print(error, file=sys.stderr)
+                self._problem = str(error)
+                text = f"{error}\n".encode(errors="replace")
+                return HTTPStatus.SERVICE_UNAVAILABLE, "text/plain; charset=utf-8", text
+            self._problem = ""
+            return HTTPStatus.OK, content_type, body
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a scraper that gave up is no failure of ours
+            super().handle_error(request, client_address)
+
+
+class _ScrapeHandler(BaseHTTPRequestHandler):
+    server: MetricsServer
+    timeout = 30
+
+    def do_GET(self) -> None:
+        if self.path.partition("?")[0] != "/metrics":
+            self.send_error(HTTPStatus.NOT_FOUND, explain="The metrics are at /metrics")
+            return
+        status, content_type, body = self.server.answer(self.headers.get("Accept", ""))
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -11,10 +11,8 @@ import msgspec
 from harness._postgres_url import PostgresUrl
 from harness._text import one_line
 from harness.errors import HarnessError
-from harness.ledger import schema
-from harness.ledger.codec import DAMAGE
-from harness.ledger.database import Database, Row, Unavailable, batches, newer_format
-from harness.ledger.schema import FORMAT_VERSION, Table, type_of
+from harness.ledger.database import Database, Unavailable, batches, newer_format
+from harness.ledger.schema import DAMAGE, FORMAT_VERSION, TABLES, SqlTable, type_of
 from harness.ledger.sqlite import empty_ledger
 
 if TYPE_CHECKING:
@@ -33,7 +31,9 @@ _WRITE = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = harne
 _PERMANENT = re.compile("authentication failed|does not exist|no password supplied|pg_hba.conf")
 
 
-class _Transaction(Database):
+class _PostgresTransaction(Database):
+    is_sqlite = False
+
     def __init__(self, connection: "Connection[Any]") -> None:
         self._connection = connection
 
@@ -42,23 +42,28 @@ class _Transaction(Database):
         cursor = self._connection.execute(re.sub(r"\?", lambda _: f"${next(numbers)}", sql), values or None)
         return cursor.fetchall() if cursor.description else []
 
-    def insert(self, table: Table, rows: Sequence[Row], on_conflict: str = "") -> None:
-        """The rows travel as one JSON text, which takes the agent's process the least work."""
+    def _insert(self, table: SqlTable, rows: list[Sequence[object]], on_conflict: str) -> None:
+        """Sends the rows as one JSON text, which takes the agent's process the least work."""
         cells = ", ".join(
             f"decode(r ->> {at}, 'base64')" if kind == "BYTEA" else f"(r ->> {at})::{kind}"
             for at, kind in enumerate(map(type_of, table.columns))
         )
-        sql = f"INSERT INTO {table.name} SELECT {cells} FROM jsonb_array_elements(?::jsonb) r {on_conflict}"
-        for some in batches(iter(rows), 1000):
+        target, source = f"{table} ({', '.join(table.columns)})", "jsonb_array_elements(?::jsonb) r"
+        for some in batches(rows, 1000):
+            sql = f"INSERT INTO {target} SELECT {cells} FROM {source} {on_conflict}"
             self.run(sql, [msgspec.json.encode(some).decode()])
+
+    def columns_of(self, table: str) -> list[str]:
+        sql = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0"
+        return [name for (name,) in self.run(sql, [f"harness.{table}"])]
 
     def used_bytes(self) -> int:
         tables = "pg_class WHERE relnamespace = 'harness'::regnamespace AND relkind = 'r'"
-        return int(self.run(f"SELECT sum(pg_total_relation_size(oid)) FROM {tables}")[0][0])
+        return int(self.one(f"SELECT sum(pg_total_relation_size(oid)) FROM {tables}"))
 
 
 class PostgresDatabase:
-    capped = False
+    """The engine for one URL."""
 
     def __init__(self, url: PostgresUrl) -> None:
         self._url = url
@@ -66,8 +71,7 @@ class PostgresDatabase:
     @contextmanager
     def reading(self) -> Iterator[Database]:
         with self._connected() as db:
-            db.run(_READ)
-            if self._exists(db):
+            if self._begin(db, _READ):
                 yield db
                 return
         with empty_ledger() as empty:
@@ -76,25 +80,29 @@ class PostgresDatabase:
     @contextmanager
     def writing(self) -> Iterator[Database]:
         with self._connected() as db:
-            db.run(_WRITE)
-            if not self._exists(db):
-                # IF NOT EXISTS would need the right to create a schema, even where one was made for us.
-                if not db.run("SELECT 1 FROM pg_namespace WHERE nspname = 'harness'"):
-                    db.run("CREATE SCHEMA harness")
-                db.run("; ".join(schema.statements(sqlite=False)))
+            # IF NOT EXISTS would need the right to create a schema, even where one was made for us.
+            if not (
+                self._begin(db, _WRITE) or db.run("SELECT 1 FROM pg_namespace WHERE nspname = 'harness'")
+            ):
+                db.run("CREATE SCHEMA harness")
             yield db
             db.run("COMMIT")
 
+    def upgradable(self) -> "PostgresDatabase":
+        return self
+
     def compact(self) -> None:
         with self._connected() as db:
-            db.run(f"VACUUM ANALYZE {', '.join(f'harness.{table.name}' for table in schema.TABLES)}")
+            db.run(f"VACUUM ANALYZE {', '.join(f'harness.{table}' for table in TABLES)}")
 
-    def _exists(self, db: Database) -> bool:
-        if not db.run("SELECT 1 FROM pg_tables WHERE schemaname = 'harness' AND tablename = 'ledger'"):
-            return False
-        if (version := db.run("SELECT max(format) FROM harness.ledger")[0][0] or 0) > FORMAT_VERSION:
-            raise newer_format(self._url, version)
-        return True
+    def _begin(self, db: Database, statements: str) -> int:
+        """Starts a transaction, and returns the ledger's format."""
+        db.run(statements)
+        exists = db.run("SELECT 1 FROM pg_tables WHERE schemaname = 'harness' AND tablename = 'ledger'")
+        db.format = (exists and db.one("SELECT max(format) FROM harness.ledger")) or 0
+        if db.format > FORMAT_VERSION:
+            raise newer_format(self._url, db.format)
+        return db.format
 
     @contextmanager
     def _connected(self) -> Iterator[Database]:
@@ -102,7 +110,7 @@ class PostgresDatabase:
             import psycopg
         except ImportError:
             raise HarnessError(
-                "A PostgreSQL ledger needs psycopg: pip install 'strands-observability-harness[postgres]'"
+                "A PostgreSQL ledger needs psycopg: pip install '/path/to/this/clone[postgres]'"
             ) from None
         try:
             options = psycopg.conninfo.conninfo_to_dict(self._url.whole)
@@ -118,12 +126,14 @@ class PostgresDatabase:
                 cursor_factory=psycopg.RawCursor,
             )
             try:
-                yield _Transaction(connection)
+                yield _PostgresTransaction(connection)
             finally:
                 connection.close()
         except (psycopg.Error, *DAMAGE) as error:
             reason = one_line(self._url.hide_passwords(str(error)), 300)
-            passing = isinstance(error, psycopg.OperationalError) and not _PERMANENT.search(reason)
+            # In a failover, the address leads to a read-only server for a while.
+            kinds = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
+            passing = isinstance(error, kinds) and not _PERMANENT.search(reason)
             raise (Unavailable if passing else HarnessError)(
                 f"Cannot use the ledger {self._url} ({reason}). Check the server and the URL."
             ) from None

@@ -1,16 +1,18 @@
-"""Keeps, finds and lists the runs."""
+"""Each run's totals, kept beside its turns so that finding and listing runs reads none of them."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import msgspec
 
+from harness._json import to_json
 from harness.errors import HarnessError
-from harness.ledger.codec import BILLION, cell, folded, to_json
 from harness.ledger.database import Database
-from harness.ledger.query import containing, starting
-from harness.ledger.schema import INCOMPLETE, RUNS
-from harness.ledger.summary import RunSummary
+from harness.ledger.query import starting
+from harness.ledger.schema import INCOMPLETE, RUNS, Cells, cell, folded, totals_cells
+from harness.records import Run, Totals, Turn
 
 RunSort = Literal["started", "label", "model", "turns", "input", "output", "cost"]
 
@@ -21,40 +23,109 @@ _ORDER: dict[RunSort, tuple[str, ...]] = {
     "turns": ("turns",),
     "input": ("input_tokens",),
     "output": ("output_tokens",),
-    # As `analysis.ranking.cost_order`: a cost with an unknown part has no upper bound.
+    # A cost with an unknown part has no upper bound.
     "cost": (INCOMPLETE, f"CASE WHEN {INCOMPLETE} THEN 0 ELSE cost_nano END", "input_tokens + output_tokens"),
 }
 _EMPTIED_KEPT = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    """The totals of the turns that the ledger holds of one run."""
+
+    run: Run
+    turns: int = 0
+    pruned_turns: int = 0
+    totals: Totals = field(default_factory=Totals)
+    models: Mapping[str, int] = field(default_factory=dict)  # calls
+    priced_as: Mapping[str, int] = field(default_factory=dict)  # calls, pruned ones included
+    stop_reasons: Mapping[str, int] = field(default_factory=dict)  # turns
+    modes: Mapping[str, int] = field(default_factory=dict)  # turns
+
+    def plus(self, turns: Iterable[Turn]) -> "RunSummary":
+        turns = list(turns)
+        calls = [call for turn in turns for call in turn.calls()]
+        return self + RunSummary(
+            run=self.run,
+            turns=len(turns),
+            totals=Totals.of(calls, (charge for turn in turns for charge in turn.tool_charges())),
+            models=Counter(cell(call.billed_model) for call in calls),
+            priced_as=Counter(call.priced_as for call in calls if call.priced_as),
+            stop_reasons=Counter(cell(turn.stop_reason) for turn in turns),
+            modes=Counter(turn.mode for turn in turns),
+        )
+
+    def __add__(self, other: "RunSummary", sign: int = 1) -> "RunSummary":
+        """The summary with more turns of the same run."""
+        merged = Counter.__add__ if sign > 0 else Counter.__sub__
+        return replace(
+            self,
+            run=replace(self.run, started_ns=min(self.run.started_ns, other.run.started_ns)),
+            turns=self.turns + other.turns * sign,
+            totals=self.totals + (other.totals if sign > 0 else other.totals * -1),
+            models=merged(Counter(self.models), Counter(other.models)),
+            priced_as=merged(Counter(self.priced_as), Counter(other.priced_as)),
+            stop_reasons=merged(Counter(self.stop_reasons), Counter(other.stop_reasons)),
+            modes=merged(Counter(self.modes), Counter(other.modes)),
+        )
+
+    def __sub__(self, other: "RunSummary") -> "RunSummary":
+        """The summary without some of its turns. Those that `other` calls pruned stay as a count."""
+        return replace(self.__add__(other, -1), pruned_turns=self.pruned_turns + other.pruned_turns)
+
+
 read_summary = msgspec.json.Decoder(RunSummary).decode
 
 
-def load(db: Database, ids: Iterable[str]) -> dict[str, tuple[int, RunSummary]]:
-    """Each stored run's place in the order, and its summary."""
-    rows = db.select_among("id, seq, summary", "FROM runs WHERE id", list(ids))
-    return {run_id: (seq, read_summary(text)) for run_id, seq, text in rows}
+def summaries_of(turns: Iterable[tuple[Run, Turn]]) -> list[RunSummary]:
+    """One summary for each run among these turns."""
+    by_run: defaultdict[str, list[tuple[Run, Turn]]] = defaultdict(list)
+    for run, turn in turns:
+        by_run[run.id].append((run, turn))
+    return [
+        RunSummary(run=min((run for run, _ in some), key=lambda run: run.started_ns)).plus(
+            turn for _, turn in some
+        )
+        for some in by_run.values()
+    ]
 
 
-def save(db: Database, runs: Iterable[tuple[int, RunSummary]]) -> None:
-    db.replace(RUNS, [_row(seq, summary) for seq, summary in runs])
+def load(db: Database, ids: Iterable[str]) -> dict[str, RunSummary]:
+    rows = db.select_among(["id", "summary"], "FROM runs WHERE id", set(ids))
+    return {row["id"]: read_summary(row["summary"]) for row in rows}
 
 
-def save_emptied(db: Database, runs: Sequence[tuple[int, RunSummary]]) -> None:
-    """The latest runs with no turns left stay, unlisted. One that goes on then knows what it has lost."""
-    if runs:
-        save(db, runs)
+def update(db: Database, added: Iterable[RunSummary] = (), removed: Iterable[RunSummary] = ()) -> None:
+    """Adds some turns' totals to their runs, and takes others' away.
+
+    The latest runs with no turns left stay, unlisted. One that goes on then knows what it has lost.
+    """
+    added, removed = list(added), list(removed)
+    rows = db.select_among(
+        ["id", "seq", "summary"], "FROM runs WHERE id", {one.run.id for one in added + removed}
+    )
+    seqs = {row["id"]: row["seq"] for row in rows}
+    changed = {row["id"]: read_summary(row["summary"]) for row in rows}
+    for one in added:
+        changed[one.run.id] = changed[one.run.id] + one if one.run.id in changed else one
+    for one in removed:
+        changed[one.run.id] -= one
+        if not changed[one.run.id].turns:
+            del seqs[one.run.id]
+    db.replace(RUNS, [_row(seqs.get(key) or db.state.next_seq(), one) for key, one in changed.items()])
+    if removed:
         latest = f"SELECT seq FROM runs WHERE turns = 0 ORDER BY seq DESC LIMIT {_EMPTIED_KEPT}"
         db.run(f"DELETE FROM runs WHERE turns = 0 AND seq NOT IN ({latest})")
 
 
-def _row(seq: int, summary: RunSummary) -> tuple[object, ...]:
-    run, totals, usage = summary.run, summary.totals, summary.totals.known_usage
-    words = folded(" ".join([run.label or "", *summary.models, *summary.stop_reasons]))
-    return (
-        *(run.id, seq, run.label or "", run.started_ns, to_json(summary).decode()),
-        *(folded(run.label or run.id), cell(" ".join(sorted(summary.models))), words),
-        *(summary.turns, usage.input_tokens, usage.output_tokens, int(totals.known_cost * BILLION)),
-        *(totals.calls_without_usage, totals.calls_without_price),
-    )
+def _row(seq: int, summary: RunSummary) -> Cells:
+    run = summary.run
+    return totals_cells(summary.totals) | {
+        **{"id": run.id, "seq": seq, "label": run.label or "", "started_ns": run.started_ns},
+        **{"summary": to_json(summary).decode(), "turns": summary.turns},
+        **{"sort_name": folded(run.label or run.id), "models": cell(" ".join(sorted(summary.models)))},
+        "text": folded(" ".join([run.label or "", *summary.models, *summary.stop_reasons])),
+    }
 
 
 def page(
@@ -63,28 +134,36 @@ def page(
     conditions, values = ["turns > 0"], []
     for word in folded(search).split()[:20]:
         conditions.append(r"(text LIKE ? ESCAPE '\' OR id LIKE ? ESCAPE '\')")
-        values += [containing(word), starting(word)]
+        values += [f"%{starting(word)}", starting(word)]
     if label is not None:
         conditions.append("label = ?")
         values.append(cell(label))
     matching = f"FROM runs WHERE {' AND '.join(conditions)}"
-    order = ", ".join(
-        [*(f"{column} {'DESC' if descending else 'ASC'}" for column in _ORDER[sort]), "seq DESC"]
-    )
-    rows = db.run(f"SELECT summary {matching} ORDER BY {order} LIMIT ? OFFSET ?", [*values, limit, offset])
-    return [read_summary(text) for (text,) in rows], db.run(f"SELECT count(*) {matching}", values)[0][0]
+    order = ", ".join(f"{column} {'DESC' if descending else 'ASC'}" for column in _ORDER[sort])
+    listed = _found(db, f"{matching} ORDER BY {order}, seq DESC LIMIT ? OFFSET ?", *values, limit, offset)
+    return listed, db.one(f"SELECT count(*) {matching}", values)
 
 
 def find(db: Database, name: str) -> RunSummary | None:
-    """`last`, an id, a label (its latest run), or the start of an id."""
     if not (name := cell(name)):
         return None
-    held = "SELECT summary FROM runs WHERE turns > 0 AND"
+    held = "FROM runs WHERE turns > 0 AND"
     # `last` is the one that was added last, as by an import.
     for condition, order in (("'last' = ?", "seq"), ("id = ?", "seq"), ("label = ?", "started_ns DESC, seq")):
-        if rows := db.run(f"{held} {condition} ORDER BY {order} DESC LIMIT 1", [name]):
-            return read_summary(rows[0][0])
-    rows = db.run(rf"{held} id LIKE ? ESCAPE '\' LIMIT 2", [starting(name.lower())])
-    if len(rows) > 1:
+        if found := _found(db, f"{held} {condition} ORDER BY {order} DESC LIMIT 1", name):
+            return found[0]
+    found = _found(db, rf"{held} id LIKE ? ESCAPE '\' LIMIT 2", starting(name.lower()))
+    if len(found) > 1:
         raise HarnessError(f"Several run ids start with {name!r}. Give more of the id.")
-    return read_summary(rows[0][0]) if rows else None
+    return found[0] if found else None
+
+
+def _found(db: Database, rest: str, *values: object) -> list[RunSummary]:
+    """The summaries of these rows of `runs`, each with the number of its log lines that are lost."""
+    found = [read_summary(text) for (text,) in db.run(f"SELECT summary {rest}", values)]
+    lost = dict(
+        db.run("SELECT run_id, sum(last_line - first_line + 1) FROM gaps WHERE until_ns > 0 GROUP BY 1")
+    )
+    return [
+        replace(one, totals=one.totals + Totals(lost_lines=int(lost.get(one.run.id, 0)))) for one in found
+    ]

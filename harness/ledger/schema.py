@@ -1,67 +1,194 @@
-"""The ledger's tables, for both engines. docs/ledger.md describes them.
+"""The stored format: the tables of both engines, and how records, text and money fit in them.
 
 A turn's record is the source of truth. The other columns are derived from it, for the database to add up.
 """
 
+import unicodedata
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
-FORMAT_VERSION = 2
+import msgspec
+
+from harness._json import to_json
+from harness._text import printable
+from harness.records import AttributeValue, Totals, Turn, Usage
+
+FORMAT_VERSION = 3
+
+Cells = dict[str, Any]  # one row, by column
 
 # The width of a period or a cohort. Nearly every time zone starts its days on a multiple of it.
 PERIOD_NS = 1800 * 10**9
+HOUR_NS = 2 * PERIOD_NS
+SEASON_HOURS = 32 * 24  # balances are stored and pruned in seasons, and a month lies in one or two
+BILLION = 10**9
 
 USAGE = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "cache_write_1h_tokens",
-    "reasoning_tokens",
+    *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
+    *("cache_write_1h_tokens", "reasoning_tokens"),
 )
 # Money is billionths of a dollar, and the rest in billionths of those. One integer could not be both exact
 # and large enough, and SQLite has no decimal type.
 COST = ("cost_nano", "cost_rest")
-TOTALS = (*USAGE, *COST, "calls", "calls_without_usage", "calls_without_price")
+CHARGED = ("tool_nano", "tool_rest", "unknown_charges")  # what tools cost is a part of the cost
+_UNKNOWN = ("calls_without_usage", "calls_without_price", "unknown_charges")
+_COUNTS = ("calls", *_UNKNOWN)
+TOTALS = (*USAGE, *COST, "tool_nano", "tool_rest", *_COUNTS)
 MISSED = ("missed_tokens", "missed_nano")
-SOURCE_SUMS = ("input_tokens", "output_tokens", *COST, "priced_tokens", "calls_without_price", "list_usd")
-ACTIVITY = ("duration_ns", "cycles", "tool_calls", "resent_tokens", "resent_nano")
+SHARES = (
+    "input_tokens",
+    "output_tokens",
+    *COST,
+    "priced_tokens",
+    "calls_without_price",
+    "list_usd",
+    *CHARGED,
+)
+ACTIVITY = ("duration_ns", "cycles", "tool_calls", "repeated_calls", "resent_tokens", "resent_nano")
 CALL_KEYS = ("agent", "version", "model", "cache_miss")
-INCOMPLETE = "(calls_without_usage + calls_without_price > 0)"
+INCOMPLETE = f"({' + '.join(_UNKNOWN)} > 0)"
 
 _TEXT = {
-    *("id", "run_id", "label", "mode", "trace_id", "span_id", "turn_id", "conversation", "user_id"),
-    *("stop_reason", "source", "tool", "status", "name", "tag_value", "text", "models", "sort_name"),
-    *("summary", "state", "series", "sums", *CALL_KEYS),
+    *("id", "run_id", "label", "mode", "trace_id", "span_id", "turn_id", "conversation", "user_id", "writer"),
+    *("stop_reason", "source", "token_type", "tool", "status", "name", "tag_value", "text", "models"),
+    *("sort_name", "summary", "state", "series", "sums", "explanation", "holder", *CALL_KEYS),
 }
 _OTHER_TYPES = {"record": "BYTEA", "value": "DOUBLE PRECISION", "list_usd": "DOUBLE PRECISION"}
 
 
-@dataclass(frozen=True)
-class Table:
+@dataclass(frozen=True, eq=False)
+class SqlTable:
     name: str
     key: tuple[str, ...]
     others: tuple[str, ...] = ()
-    sums: tuple[str, ...] = ()  # the last columns, which can be added up
+    sums: tuple[str, ...] = ()  # the columns that can be added up
     sums_of: str = ""  # the table whose rows it adds up
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (*self.key, *self.others, *self.sums)
 
-    def added_up(self, name: str) -> "Table":
+    def __str__(self) -> str:
+        return self.name
+
+    def added_up(self, name: str) -> "SqlTable":
         """The same columns for several turns together, and then the number of those turns."""
-        return Table(name, self.key, self.others, (*self.sums, "turns"), self.name)
+        return SqlTable(name, self.key, self.others, (*self.sums, "turns"), self.name)
 
 
 class Level(NamedTuple):
-    """The names of tables that are joined on `seq`. The same SQL reads each level."""
+    """The tables of turns, periods or cohorts. They are joined on `seq`, and the same SQL reads each set."""
 
-    turns: str
-    calls: str
-    sources: str
-    tools: str = ""
-    tags: str = ""
+    turns: SqlTable
+    calls: SqlTable
+    sources: SqlTable
+    token_types: SqlTable
+    tools: SqlTable | None = None
+    tags: SqlTable | None = None
+
+
+STATE = SqlTable("ledger", ("format",), ("state",))
+RUNS = SqlTable(
+    "runs",
+    ("id",),
+    ("seq", "label", "started_ns", "summary", "sort_name", "models", "text"),
+    ("turns", "input_tokens", "output_tokens", "cost_nano", *_UNKNOWN),
+)
+_PERIOD_NAMES = ("start_ns", "label", "mode", "stop_reason")
+_COHORT_NAMES = (*_PERIOD_NAMES, "run_id", "agent", "model", "version")
+TURNS = SqlTable(
+    "turns",
+    ("seq",),
+    (*_COHORT_NAMES, "user_id", "conversation", "trace_id", "span_id", "period", "cohort", "from_spans"),
+    (*TOTALS, *ACTIVITY),
+)
+RECORDS = SqlTable("records", ("seq",), ("record",))
+MODEL_CALLS = SqlTable("model_calls", ("seq", "part"), CALL_KEYS, (*TOTALS, *MISSED))
+SOURCES = SqlTable("sources", ("seq", "part", "source"), (), SHARES)
+TOKEN_TYPES = SqlTable("token_types", ("seq", "part", "token_type"), (), SHARES)
+TOOL_CALLS = SqlTable("tool_calls", ("seq", "agent", "tool", "status"), (), ("calls", "duration_ns"))
+TAGS = SqlTable("tags", ("seq", "name", "item"), ("tag_value",))
+OTHER_TRACES = SqlTable("other_traces", ("seq", "trace_id"))  # of steps outside their turn's own trace
+TEXTS = SqlTable("texts", ("seq",), ("text",))
+SCORES = SqlTable("scores", ("seq", "name"), ("value", "is_verdict", "time_ns", "explanation"))
+WAITING_SCORES = SqlTable("waiting_scores", ("turn_id", "name"), SCORES.others)
+
+BY_TURN = Level(TURNS, MODEL_CALLS, SOURCES, TOKEN_TYPES, TOOL_CALLS, TAGS)
+# A period adds up the similar turns of one half hour. Periods are never pruned, so they are the history too.
+BY_PERIOD = Level(
+    SqlTable("periods", ("seq",), _PERIOD_NAMES, (*TOTALS, "turns"), TURNS.name),
+    MODEL_CALLS.added_up("period_calls"),
+    SOURCES.added_up("period_sources"),
+    TOKEN_TYPES.added_up("period_token_types"),
+)
+# A cohort is the part of a period that also shares a run, and the tags that have few values. It makes those
+# quick to filter and group by. There can be many, so they are pruned with their turns.
+BY_COHORT = Level(
+    SqlTable("cohorts", ("seq",), _COHORT_NAMES, (*TURNS.sums, "turns"), TURNS.name),
+    MODEL_CALLS.added_up("cohort_calls"),
+    SOURCES.added_up("cohort_sources"),
+    TOKEN_TYPES.added_up("cohort_token_types"),
+    TOOL_CALLS.added_up("cohort_tools"),
+    TAGS.added_up("cohort_tags"),
+)
+
+BALANCES = SqlTable("balances", ("season", "mode", "name", "holder", "hour"), (), COST)
+GAPS = SqlTable("gaps", ("writer", "first_line"), ("last_line", "since_ns", "until_ns", "run_id", "label"))
+LINE_PARTS = SqlTable("line_parts", ("writer", "line", "part"), ("parts", "text"))
+CURSORS = SqlTable("cursors", ("name",), ("text",))
+COUNTERS = SqlTable("counters", ("series",), ("sums",))
+PRUNED = SqlTable("pruned", ("fingerprint",))
+
+OF_A_TURN = (*filter(None, BY_TURN), RECORDS, OTHER_TRACES, TEXTS)
+OF_A_PERIOD, OF_A_COHORT = tuple(filter(None, BY_PERIOD)), tuple(filter(None, BY_COHORT))
+TABLES = (
+    *(STATE, RUNS, *OF_A_TURN, SCORES, WAITING_SCORES, *OF_A_PERIOD, *OF_A_COHORT),
+    *(BALANCES, GAPS, LINE_PARTS, CURSORS, COUNTERS, PRUNED),
+)
+
+_INDEXES = (
+    "runs_in_order ON runs (seq)",
+    "runs_by_label ON runs (label, started_ns)",
+    "emptied_runs ON runs (seq) WHERE turns = 0",
+    "turns_by_span ON turns (span_id)",
+    "turns_by_start ON turns (start_ns)",
+    "turns_by_run ON turns (run_id, start_ns)",
+    "turns_by_conversation ON turns (conversation)",
+    "turns_by_user ON turns (user_id)",
+    f"turns_by_cost ON turns ({INCOMPLETE}, cost_nano)",
+    "turns_by_duration ON turns (duration_ns)",
+    "turns_by_cycles ON turns (cycles)",
+    "repeating_turns ON turns (start_ns) WHERE repeated_calls > 0",
+    "failed_tool_calls ON tool_calls (tool, seq) WHERE status = 'error'",
+    "tags_by_value ON tags (name, tag_value)",
+    "other_traces_by_id ON other_traces (trace_id)",
+    "periods_by_start ON periods (start_ns)",
+    "cohorts_by_start ON cohorts (start_ns)",
+    "cohorts_by_run ON cohorts (run_id, start_ns)",
+    "lost_lines ON gaps (until_ns) WHERE until_ns > 0",
+)
+
+
+def statements(*, sqlite: bool) -> list[str]:
+    """The SQL that makes each table and index that is missing."""
+    tables = []
+    for table in TABLES:
+        columns = ", ".join(f"{name} {type_of(name, sqlite=sqlite)} NOT NULL" for name in table.columns)
+        # With one column or several, SQLite then stores the rows in their key's order, and needs no index.
+        order = "WITHOUT ROWID" if sqlite and len(table.key) > 1 else ""
+        key = ", ".join(table.key)
+        tables.append(f"CREATE TABLE IF NOT EXISTS {table.name} ({columns}, PRIMARY KEY ({key})) {order}")
+    once = "CREATE UNIQUE INDEX IF NOT EXISTS turns_by_trace ON turns (trace_id, span_id)"
+    return [*tables, once, *(f"CREATE INDEX IF NOT EXISTS {index}" for index in _INDEXES)]
+
+
+def type_of(column: str, *, sqlite: bool = False) -> str:
+    kind = "TEXT" if column in _TEXT else _OTHER_TYPES.get(column, "BIGINT")
+    return {"BIGINT": "INTEGER", "BYTEA": "BLOB"}.get(kind, kind) if sqlite else kind
 
 
 def round_down(time_ns: int) -> int:
@@ -72,94 +199,98 @@ def round_up(time_ns: int) -> int:
     return time_ns + -time_ns % PERIOD_NS
 
 
-def type_of(column: str) -> str:
-    return "TEXT" if column in _TEXT else _OTHER_TYPES.get(column, "BIGINT")
+def first_seq(start_ns: int) -> int:
+    """The lowest `seq` of a half hour's periods and cohorts. Time comes first, to store them together."""
+    return start_ns // PERIOD_NS << 40
 
 
-STATE = Table("ledger", ("format",), ("state",))
-RUNS = Table(
-    "runs",
-    ("id",),
-    ("seq", "label", "started_ns", "summary", "sort_name", "models", "text"),
-    ("turns", "input_tokens", "output_tokens", "cost_nano", "calls_without_usage", "calls_without_price"),
+# Text that nearly every record has, which halves a compressed one. It is part of the format: never edit it.
+_DICTIONARY = (
+    b'"content":{"system":"[{\\"type\\": \\"text\\", \\"content\\": \\"","input":"[{\\"role\\": \\"user\\", '
+    b'\\"parts\\": [{"output":"[{\\"role\\": \\"assistant\\", \\"finish_reason\\": \\"arguments":"result":'
+    b'"kind":"agent","agent":"Strands Agents","model":"","version":"","mode":"live","node":null,'
+    b'"conversation":"","session":null,"user":null,"attributes":{},"stop_reason":"end_turn","error_type":null,'
+    b'"resumes":null,"tool_specs":{},"cycles":[{"number":1,"model_calls":[{"provider":"bedrock","model":'
+    b'"global.anthropic.claude-sonnet-","usage":{"input_tokens":0,"output_tokens":0,"cache_read_tokens":0,'
+    b'"cache_write_tokens":0,"cache_write_1h_tokens":0,"reasoning_tokens":0},"rates":{"input":"","output":"",'
+    b'"cache_read":"0.","cache_write":"","cache_write_1h":""},"cost_usd":"0.00","stop_reason":"tool_use",'
+    b'"error_type":null,"attempt":1,"first_chunk_seconds":0.,"observed":true,"service_tier":null,'
+    b'"served_model":null,"variants":[],"charges":[],"unpriced":null,"cache_miss":null,"replay":false,'
+    b'"priced_as":null,"request_id":null,"client_retries":null,"input_sources":{"system":,"tool_specs":,'
+    b'"user":,"assistant":,"tool:},"resent_sources":{},"content":{}}],"tool_calls":[{"name":"","call_id":'
+    b'"tooluse_","status":"success","error_type":null,"known":true,"repeated":false,"turns":[],"content":{}}],'
+    b'"events":[["before_model",17],["after_model",17],["before_tool",17],["after_tool",17]]}],"nodes":[],'
+    b'"scores":{}}{"trace_id":"","span_id":"","parent_id":null,"start_ns":17,"end_ns":17'
 )
-TURNS = Table(
-    "turns",
-    ("seq",),
-    (
-        *("start_ns", "label", "mode", "stop_reason", "user_id", "conversation", "run_id"),
-        *("agent", "model", "version", "trace_id", "span_id"),
-    ),
-    (*TOTALS, *ACTIVITY),
-)
-RECORDS = Table("records", ("seq",), ("record",))
-MODEL_CALLS = Table("model_calls", ("seq", "part"), CALL_KEYS, (*TOTALS, *MISSED))
-SOURCES = Table("sources", ("seq", "part", "source"), (), SOURCE_SUMS)
-TOOL_CALLS = Table("tool_calls", ("seq", "agent", "tool", "status"), (), ("calls", "duration_ns"))
-TAGS = Table("tags", ("seq", "name", "item"), ("tag_value",))
-OTHER_TRACES = Table("other_traces", ("seq", "trace_id"))  # where a turn's steps are not all in its own trace
-TEXTS = Table("texts", ("seq",), ("text",))
-SCORES = Table("scores", ("seq", "name"), ("value", "is_verdict", "time_ns"))
-WAITING_SCORES = Table("waiting_scores", ("turn_id", "name"), SCORES.others)
+_LONGEST_NAME = 500  # PostgreSQL indexes values of up to 2,700 bytes
 
-# A period adds up the similar turns of one half hour. Periods are never pruned, so they are the history too.
-PERIODS = Table("periods", ("seq",), ("start_ns", "label", "mode", "stop_reason"), (*TOTALS, "turns"))
-OF_A_PERIOD = (PERIODS, MODEL_CALLS.added_up("period_calls"), SOURCES.added_up("period_sources"))
-
-# A cohort is the part of a period that also shares a run, and the tags that have few values. It makes those
-# quick to filter and group by. There can be many, so they are pruned with their turns.
-COHORTS = Table(
-    "cohorts", ("seq",), (*PERIODS.others, "run_id", "agent", "model", "version"), (*TURNS.sums, "turns")
-)
-OF_A_COHORT = (
-    COHORTS,
-    MODEL_CALLS.added_up("cohort_calls"),
-    SOURCES.added_up("cohort_sources"),
-    TOOL_CALLS.added_up("cohort_tools"),
-    TAGS.added_up("cohort_tags"),
-)
-
-COUNTERS = Table("counters", ("series",), ("sums",))
-PRUNED = Table("pruned", ("fingerprint",))
-
-OF_A_TURN = (TURNS, RECORDS, MODEL_CALLS, SOURCES, TOOL_CALLS, TAGS, OTHER_TRACES, TEXTS)
-TABLES = (STATE, RUNS, *OF_A_TURN, SCORES, WAITING_SCORES, *OF_A_PERIOD, *OF_A_COHORT, COUNTERS, PRUNED)
-
-BY_TURN = Level(TURNS.name, MODEL_CALLS.name, SOURCES.name, TOOL_CALLS.name, TAGS.name)
-BY_PERIOD = Level(*(table.name for table in OF_A_PERIOD))
-BY_COHORT = Level(*(table.name for table in OF_A_COHORT))
-
-_INDEXES = (
-    "CREATE INDEX runs_in_order ON runs (seq)",
-    "CREATE INDEX runs_by_label ON runs (label, started_ns)",
-    "CREATE INDEX emptied_runs ON runs (seq) WHERE turns = 0",
-    "CREATE UNIQUE INDEX turns_by_trace ON turns (trace_id, span_id)",
-    "CREATE INDEX turns_by_span ON turns (span_id)",
-    "CREATE INDEX turns_by_start ON turns (start_ns)",
-    "CREATE INDEX turns_by_run ON turns (run_id, start_ns)",
-    "CREATE INDEX turns_by_conversation ON turns (conversation)",
-    "CREATE INDEX turns_by_user ON turns (user_id)",
-    f"CREATE INDEX turns_by_cost ON turns ({INCOMPLETE}, cost_nano)",
-    "CREATE INDEX turns_by_duration ON turns (duration_ns)",
-    "CREATE INDEX failed_tool_calls ON tool_calls (tool, seq) WHERE status = 'error'",
-    "CREATE INDEX tags_by_value ON tags (name, tag_value)",
-    "CREATE INDEX other_traces_by_id ON other_traces (trace_id)",
-    "CREATE INDEX periods_by_start ON periods (start_ns)",
-    "CREATE INDEX cohorts_by_start ON cohorts (start_ns)",
-    "CREATE INDEX cohorts_by_run ON cohorts (run_id, start_ns)",
-)
+DAMAGE = (msgspec.DecodeError, zlib.error)
+turn_from_json = msgspec.json.Decoder(Turn).decode
 
 
-def statements(*, sqlite: bool) -> list[str]:
-    """The SQL that makes an empty ledger."""
-    return [*(_create(table, sqlite) for table in TABLES), *_INDEXES]
+def compress(record: bytes) -> bytes:
+    compressor = zlib.compressobj(zdict=_DICTIONARY, memLevel=5)
+    return compressor.compress(record) + compressor.flush()
 
 
-def _create(table: Table, sqlite: bool) -> str:
-    columns = ", ".join(f"{column} {type_of(column)} NOT NULL" for column in table.columns)
-    statement = f"CREATE TABLE {table.name} ({columns}, PRIMARY KEY ({', '.join(table.key)}))"
-    if not sqlite:
-        return statement
-    # Both forms store the rows in the order of their key, with no separate index.
-    statement = statement.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
-    return statement if len(table.key) == 1 else f"{statement} WITHOUT ROWID"
+def decompress(record: bytes) -> bytes:
+    return zlib.decompressobj(zdict=_DICTIONARY).decompress(record)
+
+
+def cell(text: str | None) -> str:
+    """A name as a column holds it. What is absent is the empty text."""
+    text = (text or "")[:_LONGEST_NAME]
+    return text if text.isprintable() else printable(text)
+
+
+def tag_cell(value: AttributeValue) -> str:
+    """A tag's value as a column holds it."""
+    if isinstance(value, list):
+        return cell(", ".join(map(tag_cell, value)))
+    return cell(str(value).lower() if isinstance(value, bool) else str(value))
+
+
+def folded(text: str) -> str:
+    """Text as searches compare it: without case or character width."""
+    return unicodedata.normalize("NFKC", printable(text)).casefold()
+
+
+def fingerprint(*parts: object) -> int:
+    return int.from_bytes(blake2b(to_json(parts), digest_size=8).digest(), signed=True)
+
+
+def to_units(amount: Decimal) -> int:
+    """Dollars as billionths of billionths."""
+    return round(amount.scaleb(18))
+
+
+def to_dollars(nano: int | Decimal, rest: int | Decimal = 0) -> Decimal:
+    return Decimal(int(nano) * BILLION + int(rest)) / BILLION**2
+
+
+def totals_cells(totals: Totals) -> Cells:
+    """The cells of `TOTALS`."""
+    cells = {name: getattr(totals.known_usage, name) for name in USAGE}
+    cells["cost_nano"], cells["cost_rest"] = divmod(to_units(totals.known_cost), BILLION)
+    cells["tool_nano"], cells["tool_rest"] = divmod(to_units(totals.tool_cost), BILLION)
+    return cells | {name: getattr(totals, name) for name in _COUNTS}
+
+
+def read_totals(*rows: Cells) -> Totals:
+    """The sum of these rows' `TOTALS`. A column that they lack counts as zero."""
+    sums = added(rows, TOTALS)
+    return Totals(
+        known_usage=Usage(*(sums[name] for name in USAGE)),
+        known_cost=to_dollars(sums["cost_nano"], sums["cost_rest"]),
+        tool_cost=to_dollars(sums["tool_nano"], sums["tool_rest"]),
+        **{name: sums[name] for name in _COUNTS},
+    )
+
+
+def added(rows: Iterable[Cells], columns: Iterable[str]) -> dict[str, int]:
+    """The sum of each of these columns."""
+    sums = dict.fromkeys(columns, 0)
+    for row in rows:
+        for name in sums:
+            sums[name] += int(row.get(name, 0))
+    return sums

@@ -6,8 +6,8 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from shutil import rmtree
@@ -16,13 +16,8 @@ from typing import Any
 import msgspec
 
 from harness.errors import HarnessError
-from harness.ledger import schema, upgrade
-from harness.ledger.codec import DAMAGE
-from harness.ledger.database import Database, Row, Unavailable, batches, newer_format, slots
-from harness.ledger.schema import FORMAT_VERSION, Table
-from harness.ledger.state import State
-
-Progress = Callable[[int], None]  # takes the number of turns that an upgrade has left
+from harness.ledger.database import Database, Unavailable, batches, newer_format, slots
+from harness.ledger.schema import DAMAGE, FORMAT_VERSION, SqlTable
 
 _APPLICATION_ID = 0x48524E53  # "HRNS"
 _BUSY_SECONDS = 60
@@ -41,41 +36,46 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class _Transaction(Database):
-    """Each statement and each fetched row gives up the GIL, and beside a busy agent it takes 5 ms to get
-    that back. So one statement handles many rows: one by one, only 200 turns a second could be stored."""
+class _SqliteTransaction(Database):
+    """Handles many rows with each statement.
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    Each statement and each fetched row gives up the GIL, and beside a busy agent it takes 5 ms to get that
+    back. One by one, only 200 turns a second could be stored.
+    """
+
+    is_sqlite = True
+
+    def __init__(self, connection: sqlite3.Connection, version: int, *, writes: bool = False) -> None:
+        self._connection, self.format, self._writes = connection, version, writes
 
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         return self._connection.execute(sql, values).fetchall()
 
-    def select(self, columns: str, rest: str, values: Sequence[object] = ()) -> list[Any]:
-        ((rows,),) = self.run(f"SELECT json_group_array(json_array({columns})) {rest}", values)
+    def _fetch(self, columns: str, rest: str, values: Sequence[object]) -> list[Any]:
+        if not self._writes or {"value", "record"} & set(columns.split(", ")):  # JSON holds neither exactly
+            return super()._fetch(columns, rest, values)
+        rows = self.one(f"SELECT json_group_array(json_array({columns})) {rest}", values)
         return msgspec.json.decode(rows, type=list)
 
-    def insert(self, table: Table, rows: Sequence[Row], on_conflict: str = "") -> None:
-        for some in batches(iter(rows), _MOST_PARAMETERS // len(table.columns)):
+    def _insert(self, table: SqlTable, rows: list[Sequence[object]], on_conflict: str) -> None:
+        for some in batches(rows, _MOST_PARAMETERS // len(table.columns)):
             values = ", ".join([f"({slots(table.columns)})"] * len(some))
-            self.run(f"INSERT INTO {table.name} VALUES {values} {on_conflict}", list(chain(*some)))
+            sql = f"INSERT INTO {table} ({', '.join(table.columns)}) VALUES {values} {on_conflict}"
+            self.run(sql, list(chain(*some)))
+
+    def columns_of(self, table: str) -> list[str]:
+        return [name for (name,) in self.run("SELECT name FROM pragma_table_info(?)", [table])]
 
     def used_bytes(self) -> int:
         pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
-        return int(self.run(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}")[0][0])
-
-    def is_upgrading(self) -> bool:
-        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = 'turns_1'"))
+        return int(self.one(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}"))
 
 
 class SqliteFile:
-    """A file of an earlier format is upgraded in place, or in a temporary copy if it must not change."""
+    """The engine for one file. With `read_only`, reading never changes it, not even to upgrade it."""
 
-    capped = True
-
-    def __init__(self, path: Path, progress: Progress, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
-        self._progress = progress
         self._read_only = read_only
         self._copy: tuple[object, SqliteFile] | None = None
 
@@ -85,27 +85,34 @@ class SqliteFile:
             if self._path.exists() and self._path.stat().st_size:
                 with closing(self._connect_to_read()) as connection:
                     connection.execute("BEGIN")
-                    db, version = _Transaction(connection), self._version(connection)
-                    if version == FORMAT_VERSION and not db.is_upgrading():
-                        yield db
+                    if version := self._version(connection):
+                        yield _SqliteTransaction(connection, version)
                         return
-                if version:
-                    with self._upgraded().reading() as upgraded:
-                        yield upgraded
-                    return
             with empty_ledger() as empty:
                 yield empty
 
     @contextmanager
     def writing(self) -> Iterator[Database]:
         with self._explained(), self._locked() as connection:
-            db = _Transaction(connection)
-            if (version := self._version(connection)) < FORMAT_VERSION:
-                (upgrade.begin if version else _create)(db)
+            db = _SqliteTransaction(connection, self._version(connection), writes=True)
+            yield db
+            if db.format < FORMAT_VERSION:
                 db.run(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.run(f"PRAGMA user_version = {FORMAT_VERSION}")
-            yield db
             connection.commit()
+
+    def upgradable(self) -> "SqliteFile":
+        if self.is_writable and not self._read_only:
+            return self
+        stamp = self.stamp()
+        if not self._copy or self._copy[0] != stamp:
+            with self._explained(), closing(self._connect_to_read()) as original:
+                copy = SqliteFile(path := Path(tempfile.mkdtemp(prefix="harness-"), "ledger.db"))
+                weakref.finalize(copy, rmtree, path.parent, ignore_errors=True)
+                with closing(sqlite3.connect(path)) as target:
+                    original.backup(target)
+            self._copy = stamp, copy
+        return self._copy[1]
 
     def compact(self) -> None:
         with self._explained(), self._locked() as connection:
@@ -114,7 +121,7 @@ class SqliteFile:
             connection.execute("VACUUM")
 
     def stamp(self) -> object:
-        """Changes when the file does."""
+        """A value that changes when the file does."""
         files = []
         for path in (self._path, self._log):
             with suppress(OSError):  # the log comes and goes with the writers
@@ -176,31 +183,6 @@ class SqliteFile:
             )
         return int(version)
 
-    def _upgraded(self) -> "SqliteFile":
-        if self._read_only or not self.is_writable:
-            return self._temporary_copy()
-        while True:
-            with self.writing() as db:
-                state = State.load(db)
-                left = upgrade.convert_some(db, state, 2000)
-                state.save(db)
-            self._progress(left)
-            if not left:
-                return self
-            time.sleep(2 * _ONE_TRY_SECONDS)  # lets a waiting writer in
-
-    def _temporary_copy(self) -> "SqliteFile":
-        stamp = self.stamp()
-        if not self._copy or self._copy[0] != stamp:
-            path = Path(tempfile.mkdtemp(prefix="harness-"), "ledger.db")
-            copy = SqliteFile(path, self._progress)
-            weakref.finalize(copy, rmtree, path.parent, ignore_errors=True)
-            with ExitStack() as stack:
-                original = stack.enter_context(closing(self._connect_to_read()))
-                original.backup(stack.enter_context(closing(sqlite3.connect(path))))
-            self._copy = stamp, copy
-        return self._copy[1]
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -220,13 +202,8 @@ class SqliteFile:
 @contextmanager
 def empty_ledger() -> Iterator[Database]:
     with closing(_connect(":memory:", 0)) as connection:
-        _create(db := _Transaction(connection))
+        (db := _SqliteTransaction(connection, FORMAT_VERSION)).create_tables()
         yield db
-
-
-def _create(db: Database) -> None:
-    for statement in schema.statements(sqlite=True):
-        db.run(statement)
 
 
 def _connect(target: str, timeout: float) -> sqlite3.Connection:

@@ -1,7 +1,10 @@
-"""Stores, finds, adds up and prunes runs and their turns."""
+"""The ledger's front door: stores, finds, adds up, rewrites, prunes and merges turns."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,27 +13,36 @@ import msgspec
 from harness._settings import LedgerLocation
 from harness._text import one_line
 from harness.errors import HarnessError
-from harness.ledger import activity, counters, pruning, runs, scores, upgrade
-from harness.ledger.activity import Activity, ToolSum
-from harness.ledger.codec import cell
+from harness.ledger import arrivals, maintenance, runs, schema, sums, writes
+from harness.ledger.arrivals import Arrival, LinePart
+from harness.ledger.conditions import stretches
 from harness.ledger.database import Database, Engine, batches
-from harness.ledger.entry import entry_of
-from harness.ledger.listing import Listing, TurnRow, TurnSort, read_turns
+from harness.ledger.entry import TurnEntry, entry_of
+from harness.ledger.listing import (
+    Listing,
+    StoredTurn,
+    TurnRow,
+    TurnSort,
+    scored_turns,
+    seqs_in_traces,
+    stored_turns,
+)
 from harness.ledger.postgres import PostgresDatabase
-from harness.ledger.query import END_OF_TIME, Query
-from harness.ledger.runs import RunSort
-from harness.ledger.sqlite import Progress, SqliteFile
-from harness.ledger.state import State
-from harness.ledger.summary import RunSummary
-from harness.ledger.sums import Group, ScoreSum, Sums
-from harness.ledger.writes import Batch, add_turns
-from harness.records import Run, Score, Turn
-from harness.signals.measurements import Measurement
+from harness.ledger.query import END_OF_TIME, Account, Query
+from harness.ledger.runs import RunSort, RunSummary
+from harness.ledger.schema import FORMAT_VERSION, Cells, cell
+from harness.ledger.sqlite import SqliteFile
+from harness.ledger.sums import Activity, Group, ScoreSum, Spending, ToolSum
+from harness.records import ModelCall, Run, Score, Totals, Turn
+from harness.signals.measurements import Measurement, measure_score
 from harness.signals.tally import Tally
 
 T = TypeVar("T")
 R = TypeVar("R")
+Progress = Callable[[int], None]  # takes the number of turns that an upgrade has left
+OnBad = Callable[[Exception], None]  # takes why a turn or score cannot be stored; the rest is, if it returns
 
+_UNSTORABLE = (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.MsgspecError)
 _READ_STEP = 500
 _UPGRADE_STEP = 200  # with each write, so that a service upgrades its ledger without falling behind
 
@@ -51,12 +63,45 @@ class Ledger:
     def __init__(
         self, path: LedgerLocation, *, progress: Progress = lambda left: None, read_only: bool = False
     ) -> None:
-        self.path = path
+        self.path, self._progress = path, progress
         self.engine: Engine = (
-            SqliteFile(path, progress, read_only=read_only)
-            if isinstance(path, Path)
-            else PostgresDatabase(path)
+            SqliteFile(path, read_only=read_only) if isinstance(path, Path) else PostgresDatabase(path)
         )
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """One consistent view. A ledger of an earlier format is upgraded first."""
+        with self.engine.reading() as db:
+            if db.format == FORMAT_VERSION and not db.state.upgrading:
+                yield db
+                return
+        with self._upgraded().reading() as db:
+            yield db
+
+    @contextmanager
+    def writing(self, engine: Engine | None = None) -> Iterator[Database]:
+        """One transaction, as the only writer. It creates the ledger, or begins its upgrade."""
+        with (engine or self.engine).writing() as db:
+            if not db.format:
+                db.create_tables()
+            elif db.format < FORMAT_VERSION:
+                maintenance.begin_upgrade(db)
+            yield db
+            db.save_state()
+
+    def _upgraded(self) -> Engine:
+        engine = self.engine.upgradable()
+        while True:
+            try:
+                with self.writing(engine) as db:
+                    left = maintenance.upgrade_some(db, 2000)
+            except HarnessError as error:
+                advice = "It has an earlier format. To upgrade it, run `harness runs` as its owner."
+                raise type(error)(f"{error} {advice}") from None
+            self._progress(left)
+            if not left:
+                return engine
+            time.sleep(0.04)  # lets a waiting writer in
 
     # Writing
 
@@ -65,7 +110,7 @@ class Ledger:
         return len(self.write(turns, max_bytes=max_bytes, keep_to_cap=max_bytes is not None))
 
     def add_scores(self, new: Iterable[Score]) -> None:
-        """A score may arrive before its turn. A later one with the same name replaces it."""
+        """Stores scores, also before their turns. A later one with the same name replaces the earlier."""
         self.write(new_scores=new)
 
     def count_problems(self, counts: Mapping[tuple[str, str], int]) -> None:
@@ -78,67 +123,119 @@ class Ledger:
         *,
         new_scores: Iterable[Score] = (),
         measurements: Iterable[Measurement] = (),
+        counted: Tally | None = None,
         max_bytes: int | None = None,
         keep_to_cap: bool = False,
-        on_bad: Callable[[Exception], None] = _refuse,
+        from_spans: bool = False,
+        on_bad: OnBad = _refuse,
     ) -> list[tuple[Run, Turn]]:
         """Stores all this in one transaction, and returns the turns that were new.
 
         Args:
             measurements: What to add to the metrics, beyond what the turns add.
+            counted: What a live process has measured, these turns included. They are then taken on trust.
             max_bytes: The ledger's size cap from now on.
             keep_to_cap: Whether old turns make room, in a ledger that has a cap.
-            on_bad: Called for each turn or score that cannot be stored. The rest is stored if it returns.
+            from_spans: The turns were put together from spans, so their log lines may replace them.
         """
-        batch = Batch(_each(lambda pair: entry_of(*pair), turns, on_bad))
-        score_rows = list(_each(scores.row_of, new_scores, on_bad))
-        (extra := Tally()).add(measurements)
-        with self._changing() as (db, state):
-            added = add_turns(db, state, batch)
-            scores.add(db, state, score_rows)
-            counters.add(db, extra, state.metric_labels)
-            state.max_bytes = max_bytes or state.max_bytes
-            if db.is_upgrading():
-                upgrade.convert_some(db, state, _UPGRADE_STEP)
-            elif self.engine.capped and added:
-                if keep_to_cap:
-                    pruning.keep_to_cap(db, state, len(added))
-                elif (used := db.used_bytes()) > state.default_max_bytes:
-                    state.make_room(used)
-        return [(entry.run, entry.turn) for entry in added]
+        typed = counted is not None
+        entries = _each(lambda pair: entry_of(*pair, from_spans=from_spans, typed=typed), turns, on_bad)
+        batch = writes.TurnBatch(entries, counted)
+        score_rows = list(_each(writes.score_row, new_scores, on_bad))
+        with self.writing() as db:
+            db.state.max_bytes = max_bytes or db.state.max_bytes
+            return _finish(db, writes.add_turns(db, batch), score_rows, measurements, keep_to_cap)
+
+    def receive(
+        self, lines: Iterable[Arrival], *, cursors: Mapping[str, str] | None = None, on_bad: OnBad = _refuse
+    ) -> list[tuple[Run, Turn]]:
+        """Stores numbered records and the reader's cursors in one transaction, and returns the new turns.
+
+        Each number that a writer has passed makes totals a lower bound until its record is stored. A turn
+        replaces what was stored of it from spans.
+        """
+        entries, score_rows, checked = [], [], []
+        for line in lines:
+            try:
+                if isinstance(line.record, Turn):
+                    entries.append(entry_of(line.run, line.record, typed=True))
+                elif line.record:
+                    score_rows.append(writes.score_row(line.record))
+            except _UNSTORABLE as error:
+                on_bad(error)
+                line = replace(line, record=None)
+            checked.append(line)
+        batch = writes.TurnBatch(entries)
+        with self.writing() as db:
+            new = arrivals.check_in(db, checked)
+            counts = [
+                measure_score(one.run.label, one.record) for one in new if isinstance(one.record, Score)
+            ]
+            added = writes.add_turns(db, batch, arrivals.remove_copies_from_spans(db, entries))
+            db.replace(
+                schema.CURSORS, [{"name": cell(name), "text": text} for name, text in (cursors or {}).items()]
+            )
+            return _finish(db, added, score_rows, counts, keep_to_cap=False)
+
+    def keep_parts(self, parts: Iterable[LinePart]) -> dict[tuple[str, int], list[str]]:
+        """Keeps parts until `receive` gets their record. It returns the data of those that are now whole."""
+        if not (parts := list(parts)):
+            return {}
+        with self.writing() as db:
+            return arrivals.keep_parts(db, parts)
+
+    def cursor(self, name: str) -> str | None:
+        """The text that `receive` last stored under this name."""
+        with self.reading() as db:
+            return next(
+                (text for (text,) in db.run("SELECT text FROM cursors WHERE name = ?", [cell(name)])), None
+            )
+
+    def rewrite(
+        self, query: Query, change: Callable[[Turn], Turn], *, dry_run: bool = False
+    ) -> Iterator[tuple[Turn, Turn]]:
+        """Changes the query's turns and every sum but the metrics, and yields each turn before and after.
+
+        It takes the lock briefly for each few hundred turns, so it can run beside writers and be killed.
+        """
+        for seqs in self._seqs(query):
+            with self.reading() as db:
+                stored = stored_turns(db, seqs)
+            pairs = {one: (before := one.turn, change(before)) for one in stored}
+            changed = {one: after for one, (before, after) in pairs.items() if after != before}
+            new = {one.seq: _entry(one.run, after, one.from_spans) for one, after in changed.items()}
+            if new and not dry_run:
+                with self.writing() as db:
+                    # Another process may have pruned or changed some of them meanwhile.
+                    old = [one for one in stored_turns(db, list(new)) if one in pairs]
+                    writes.replace_turns(db, old, {one.seq: new[one.seq] for one in old})
+            yield from pairs.values()
 
     def prune(self, *, before_ns: int | None = None, max_bytes: int | None = None) -> int:
         """Removes the oldest turns, frees their space, and returns their number."""
-        if max_bytes and not self.engine.capped:
+        if max_bytes and not isinstance(self.path, Path):
             raise HarnessError("PostgreSQL's files do not shrink as turns go. Prune it with --older-than.")
-        if not self.count_turns(Query()):
+        if not self.stored_turns():
             return 0
-        removed = self._in_steps(pruning.remove_before, before_ns) if before_ns else 0
-        removed += self._in_steps(pruning.shrink, max_bytes) if max_bytes else 0
+        removed = self._in_steps(maintenance.remove_oldest, before_ns) if before_ns else 0
+        removed += self._in_steps(maintenance.shrink, max_bytes) if max_bytes else 0
         self.engine.compact()
         return removed
 
-    def _in_steps(self, step: Callable[[Database, State, int], int], goal: int) -> int:
-        """Each step is a transaction of its own, so that running agents can write between them."""
+    def _in_steps(self, step: Callable[[Database, int], int], goal: int) -> int:
+        """Repeats a step until it removes nothing. Each is a transaction, so agents can write in between."""
         removed = 0
         while True:
-            with self._changing() as (db, state):
-                count = step(db, state, goal)
+            with self.writing() as db:
+                count = step(db, goal)
             if not count:
                 return removed
             removed += count
 
-    @contextmanager
-    def _changing(self) -> Iterator[tuple[Database, State]]:
-        with self.engine.writing() as db:
-            state = State.load(db)
-            yield db, state
-            state.save(db)
-
     # Runs
 
     def runs(self) -> list[RunSummary]:
-        """The newest first."""
+        """Every run, the newest first."""
         return self.page_of_runs(0, END_OF_TIME)[0]
 
     def page_of_runs(
@@ -155,45 +252,68 @@ class Ledger:
 
         Each word of `search` must be in a run's label, models or stop reasons, or start its id.
         """
-        with self.engine.reading() as db:
+        with self.reading() as db:
             return runs.page(db, search, label, sort, descending, min(offset, END_OF_TIME), limit)
 
     def find(self, name: str) -> RunSummary:
-        """`last`, an id, a label (its latest run), or the start of an id."""
-        with self.engine.reading() as db:
+        """The run named by `last`, an id, a label (its latest run), or the start of an id."""
+        with self.reading() as db:
             if found := runs.find(db, name):
                 return found
-            if db.run("SELECT 1 FROM runs WHERE turns > 0 LIMIT 1"):
+            if db.state.turns:
                 raise HarnessError(f"No run has the id or label {name!r}. `harness runs` lists them.")
         raise HarnessError(
             f"There are no runs in {self.path}. Make one with `harness demo`, or set HARNESS_HOME."
         )
 
-    # Spend
+    # Sums
 
     def spend(self, query: Query, by: Sequence[str] = (), limit: int | None = None) -> list[Group]:
-        """The costliest groups first. `query.KEYS` lists the keys; any other is a tag's name."""
-        with self.engine.reading() as db:
-            return Sums(db, query, by).groups(limit)
+        """The query's groups, the costliest first. `KEYS` lists the keys; any other is a tag's name."""
+        with self.reading() as db:
+            return Spending(db, query, by).groups(limit)
 
     def total(self, query: Query) -> Group:
-        return next(iter(self.spend(query)), Group())
+        return next(iter(self.spend(query)), None) or Group(totals=Totals(lost_lines=self.lost_lines(query)))
 
     def pruned_turns(self, query: Query, by: Sequence[str] = ()) -> int:
         """At most how many pruned turns `spend` lacks for the same arguments."""
-        with self.engine.reading() as db:
-            return Sums(db, query, by).pruned_turns()
+        with self.reading() as db:
+            return Spending(db, query, by).pruned_turns()
+
+    def lost_lines(self, query: Query) -> int:
+        """At most how many of the query's turns are in log lines that have not arrived."""
+        with self.reading() as db:
+            return sums.lost_lines(db, query)
 
     def scores(self, query: Query, by: Sequence[str] = ()) -> dict[tuple[str, ...], dict[str, ScoreSum]]:
         """The scores of each group of `spend`, by the values of its key and then by name."""
-        with self.engine.reading() as db:
-            return Sums(db, query, by).scores()
+        with self.reading() as db:
+            return Spending(db, query, by).scores()
 
-    # Whole turns
+    def balance(self, account: Account) -> Decimal:
+        """The known cost of the account's turns. The time that it takes does not grow with the ledger."""
+        with self.reading() as db:
+            return sums.balance(db, account)
 
     def count_turns(self, query: Query) -> int:
-        with self.engine.reading() as db:
-            return activity.count(db, query)
+        with self.reading() as db:
+            return sums.count_turns(db, query)
+
+    def activity(self, query: Query) -> Activity:
+        with self.reading() as db:
+            return sums.activity(db, query)
+
+    def tools(self, query: Query) -> dict[str, ToolSum]:
+        with self.reading() as db:
+            return sums.tools(db, query)
+
+    def is_summed(self, query: Query, by: Sequence[str] = ()) -> bool:
+        """Whether sums by half hour can answer most of the query, so that few turns need be read."""
+        with self.reading() as db:
+            return any(level is not schema.BY_TURN for _, level in stretches(query, db.state, by))
+
+    # Whole turns
 
     def list_turns(
         self,
@@ -204,10 +324,20 @@ class Ledger:
         offset: int = 0,
         limit: int = 50,
     ) -> list[TurnRow]:
-        with self.engine.reading() as db:
+        with self.reading() as db:
             return Listing(db, query).rows(
                 sort, descending, min(offset, END_OF_TIME), min(limit, END_OF_TIME)
             )
+
+    def numbers(self, query: Query, turns: Iterable[Turn]) -> dict[str, int]:
+        """Each turn's place among the query's turns, from 1, by span id."""
+        with self.reading() as db:
+            return Listing(db, query).numbers(turns)
+
+    def neighbours(self, query: Query, start_ns: int, seq: int) -> list[tuple[str, str] | None]:
+        """The run id and span id of the query's turns just before and just after a place."""
+        with self.reading() as db:
+            return Listing(db, query).neighbours(start_ns, seq)
 
     def find_turn(self, turn_id: str) -> tuple[Run, Turn] | None:
         """The turn with this span id, or the latest one with this trace id. The id's start will do."""
@@ -217,47 +347,47 @@ class Ledger:
             raise HarnessError(f"Several turns' ids start with {turn_id!r}. Give more of the id.")
         return next(self.read(row.seq for row in rows[:1]), None)
 
-    def activity(self, query: Query) -> Activity:
-        with self.engine.reading() as db:
-            return activity.activity(db, query)
-
-    def tools(self, query: Query) -> dict[str, ToolSum]:
-        with self.engine.reading() as db:
-            return activity.tools(db, query)
-
     def stream(
         self, query: Query, *, offset: int = 0, limit: int = END_OF_TIME
     ) -> Iterator[tuple[Run, Turn]]:
         """The turns in time order. Only a few hundred are in memory at once, and no connection is held."""
+        return (found for seqs in self._seqs(query, offset, limit) for found in self.read(seqs))
+
+    def _seqs(self, query: Query, offset: int = 0, limit: int = END_OF_TIME) -> Iterator[list[int]]:
         after = (0, 0)
         while limit > 0:
-            with self.engine.reading() as db:
+            with self.reading() as db:
                 places = Listing(db, query).places(after, offset, min(limit, 20 * _READ_STEP))
-            yield from self.read(seq for _, seq in places)
+            yield from batches((seq for _, seq in places), _READ_STEP)
             if len(places) < 20 * _READ_STEP:
                 return
             after, offset, limit = places[-1], 0, limit - len(places)
 
+    def calls(self, since_ns: int, until_ns: int) -> Iterator[tuple[Turn, ModelCall]]:
+        """Streams the requests to providers that were under way in this time, each with its top turn."""
+        with self.reading() as db:
+            longest_ns = db.one("SELECT max(duration_ns) FROM turns") or 0
+        for _, turn in self.stream(Query(since_ns=max(since_ns - longest_ns, 0), until_ns=until_ns)):
+            calls = (call for call in turn.calls() if not call.replay)
+            yield from (
+                (turn, call) for call in calls if call.start_ns < until_ns and call.end_ns >= since_ns
+            )
+
     def sample(self, query: Query, most: int) -> Iterator[tuple[Run, Turn]]:
         """Up to `most` turns in time order, as whole conversations spread evenly over the query."""
-        with self.engine.reading() as db:
+        with self.reading() as db:
             return self.read(Listing(db, query).sample(most))
 
     def in_traces(self, trace_ids: Iterable[str]) -> Iterator[tuple[Run, Turn]]:
         """The turns that have a step in one of these traces."""
-        ids = [cell(trace_id) for trace_id in trace_ids]
-        with self.engine.reading() as db:
-            tables = ("turns", "other_traces")
-            rows = [
-                row for table in tables for row in db.select_among("seq", f"FROM {table} WHERE trace_id", ids)
-            ]
-        return self.read(sorted({seq for (seq,) in rows}))
+        with self.reading() as db:
+            return self.read(seqs_in_traces(db, trace_ids))
 
     def read(self, seqs: Iterable[int]) -> Iterator[tuple[Run, Turn]]:
         """The turns with these values of `TurnRow.seq`."""
-        for some in batches(iter(seqs), _READ_STEP):
-            with self.engine.reading() as db:
-                found = read_turns(db, some)
+        for some in batches(seqs, _READ_STEP):
+            with self.reading() as db:
+                found = scored_turns(db, some)
             yield from found
 
     def turns(
@@ -275,46 +405,123 @@ class Ledger:
             query = query.having("conversation", self.conversation_id(conversation, run_id))
         return [turn for _, turn in self.stream(query, offset=offset, limit=limit % (END_OF_TIME + 1))]
 
-    def outline(self, run_id: str) -> list[tuple[str, str, int]]:
-        """The span id, conversation and start of each of `turns()`, without reading their records."""
-        with self.engine.reading() as db:
-            query = (
-                "SELECT span_id, conversation, start_ns FROM turns WHERE run_id = ? ORDER BY start_ns, seq"
-            )
-            return db.run(query, [cell(run_id)])
-
-    def conversation_id(self, start: str, run_id: str) -> str:
-        """The whole id of the run's one conversation that starts this way, or else `start` itself."""
+    def conversation_id(self, start: str, run_id: str | None = None) -> str:
+        """The whole id of the one conversation that starts this way, in a run or in any, or else `start`."""
         if len(start) < 8:  # only long ids are shortened for display: `order-1` is not `order-10`
             return start
-        query = "SELECT DISTINCT conversation FROM turns WHERE run_id = ? AND substr(conversation, 1, ?) = ?"
-        with self.engine.reading() as db:
-            found = db.run(f"{query} LIMIT 2", [cell(run_id), len(cell(start)), cell(start)])
-        return str(found[0][0]) if len(found) == 1 else start
+        with self.reading() as db:
+            found = Listing(db, Query(run_id=run_id)).conversations(cell(start))
+        return found[0] if len(found) == 1 else start
 
     # The ledger itself
 
+    def stored_turns(self) -> int:
+        """How many turns it holds. It keeps this count, so it is quick at any size."""
+        with self.reading() as db:
+            return db.state.turns
+
+    def began_ns(self) -> int | None:
+        """When its first turn started, to within half an hour if that is pruned. None if it never had one."""
+        with self.reading() as db:
+            first: int | None = db.one(
+                f"SELECT min(start_ns) FROM {'periods' if db.state.pruned_until_ns else 'turns'}"
+            )
+            return first
+
     def tag_names(self) -> list[str]:
-        """The first 200 that it has seen."""
-        with self.engine.reading() as db:
-            return sorted(State.load(db).tags)
+        """The names of the first 200 tags that it has seen."""
+        with self.reading() as db:
+            return sorted(db.state.tags)
 
     def pruned_until_ns(self) -> int:
-        """No turn that started from then on has been pruned."""
-        with self.engine.reading() as db:
-            state = State.load(db)
-        return max(state.pruned_until_ns, state.forgotten_until_ns if state.forgotten_turns else 0)
+        """The time from which on no turn has been pruned."""
+        with self.reading() as db:
+            return max(
+                db.state.pruned_until_ns, db.state.forgotten_until_ns if db.state.forgotten_turns else 0
+            )
 
     def used_bytes(self) -> int:
         if isinstance(self.path, Path):
             return self.path.stat().st_size if self.path.exists() else 0
-        with self.engine.reading() as db:
+        with self.reading() as db:
             return db.used_bytes()
 
 
-def _each(convert: Callable[[T], R], items: Iterable[T], on_bad: Callable[[Exception], None]) -> Iterator[R]:
+@dataclass
+class Merged:
+    """What `merge` did."""
+
+    runs: dict[str, RunSummary] = field(default_factory=dict)  # the totals of the new turns, by run id
+    known_turns: int = 0
+    pruned_turns: int = 0  # that the other ledger no longer had
+
+
+def merge(
+    target: Ledger, other: Ledger, rewrite: Callable[[Run, Turn], tuple[Run, Turn]] = lambda *same: same
+) -> Merged:
+    """Adds one ledger's turns, scores and lost lines to another. It is safe to interrupt or repeat."""
+    merged = Merged()
+    for seqs in other._seqs(Query()):
+        with other.reading() as db:
+            stored, scores = stored_turns(db, seqs), writes.scores_of(db, seqs)
+        new = _without_known_asides(target, {one: one.turn for one in stored})
+        batch = writes.TurnBatch(_entry(*rewrite(one.run, turn), one.from_spans) for one, turn in new.items())
+        with target.writing() as db:
+            added = _finish(db, writes.add_turns(db, batch), scores)
+        merged.known_turns += len(stored) - len(added)
+        for one in runs.summaries_of(added):
+            merged.runs[one.run.id] = merged.runs[one.run.id] + one if one.run.id in merged.runs else one
+    with other.reading() as db:
+        merged.pruned_turns = db.state.forgotten_turns + db.one("SELECT count(*) FROM pruned")
+        waiting = db.select(schema.WAITING_SCORES.columns, "FROM waiting_scores")
+        gaps = db.select(schema.GAPS.columns, "FROM gaps")
+    if waiting or gaps:
+        with target.writing() as db:
+            writes.add_scores(db, waiting)
+            arrivals.add_gaps(db, gaps)
+    return merged
+
+
+def _without_known_asides(target: Ledger, turns: dict[StoredTurn, Turn]) -> dict[StoredTurn, Turn]:
+    """Leaves out the asides that the target has. One from spans has another id, but the same calls."""
+    asides = {one: _call_ids(turn) for one, turn in turns.items() if turn.kind == "aside"}
+    traces = {trace_id for ids in asides.values() for trace_id, _ in ids}
+    known = {ids for _, turn in target.in_traces(traces) for ids in _call_ids(turn)}
+    return {one: turn for one, turn in turns.items() if known.isdisjoint(asides.get(one, ()))}
+
+
+def _call_ids(turn: Turn) -> set[tuple[str, str]]:
+    return {(call.trace_id, call.span_id) for call in (*turn.calls(), *turn.tools())}
+
+
+def _finish(
+    db: Database,
+    added: list[TurnEntry],
+    scores: Sequence[Cells],
+    measurements: Iterable[Measurement] = (),
+    keep_to_cap: bool = False,
+) -> list[tuple[Run, Turn]]:
+    """Ends a write: stores its scores and measurements, then goes on with an upgrade or sees to the cap."""
+    writes.add_scores(db, scores)
+    (extra := Tally()).add(measurements)
+    writes.add_to_counters(db, extra)
+    if db.state.upgrading:
+        maintenance.upgrade_some(db, _UPGRADE_STEP)
+    elif db.is_sqlite and added:
+        if keep_to_cap:
+            maintenance.keep_to_cap(db, len(added))
+        elif (used := db.used_bytes()) > db.state.default_max_bytes:
+            db.state.make_room(used)
+    return [(entry.run, entry.turn) for entry in added]
+
+
+def _entry(run: Run, turn: Turn, from_spans: bool) -> TurnEntry:
+    return next(_each(lambda one: entry_of(run, one, from_spans=from_spans), [turn], _refuse))
+
+
+def _each(convert: Callable[[T], R], items: Iterable[T], on_bad: OnBad) -> Iterator[R]:
     for item in items:
         try:
             yield convert(item)
-        except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
+        except _UNSTORABLE as error:
             on_bad(error)

@@ -1,81 +1,243 @@
-"""Adds turns, and keeps their runs, half hours and counters in step."""
+"""Adds and replaces turns and scores, and keeps every sum in step with them."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Container, Iterable, Sequence
+from dataclasses import replace
 
-from harness.ledger import counters, half_hours, runs, schema, scores
-from harness.ledger.codec import fingerprint
-from harness.ledger.database import Database, Row
-from harness.ledger.entry import Entry
-from harness.ledger.state import State
-from harness.ledger.summary import RunSummary
+import msgspec
+
+from harness._json import to_json
+from harness.ledger import runs, schema
+from harness.ledger.database import Database, among, slots
+from harness.ledger.entry import TurnEntry
+from harness.ledger.listing import StoredTurn
+from harness.ledger.schema import HOUR_NS, PERIOD_NS, SEASON_HOURS, Cells, SqlTable, cell, fingerprint
 from harness.records import Score
 from harness.signals.events import events_of
 from harness.signals.measurements import measure
-from harness.signals.tally import Tally
+from harness.signals.tally import Series, Sums, Tally
+
+# Who a turn's cost counts for in `balances`: the name, the holder, and the table that they come from.
+_HOLDERS = (
+    ("''", "''", ""),
+    ("'user'", "t.user_id", ""),
+    ("'tag:' || x.name", "x.tag_value", "tags"),
+    ("'tagged'", "x.name", "tags"),  # the whole less this is the balance of the turns that lack the tag
+)
+_series = msgspec.json.Decoder(Series).decode
+_sums = msgspec.json.Decoder(Sums).decode
 
 
-class Batch:
-    """Some turns, and what they add up to. It is made before the ledger is locked, to keep the lock short."""
+class TurnBatch:
+    """Some turns, and what they add up to. It is made before the ledger is locked, to keep the lock short.
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self.entries: dict[tuple[str, str], Entry] = {}
-        self.tally = Tally()
-        by_run: defaultdict[str, list[Entry]] = defaultdict(list)
+    Args:
+        tally: What they add to the metrics, if that is measured already.
+        counted: The span ids of steps that the metrics have already.
+    """
+
+    def __init__(
+        self, entries: Iterable[TurnEntry], tally: Tally | None = None, counted: Container[str] = ()
+    ) -> None:
+        self.entries: dict[tuple[str, str], TurnEntry] = {}
         for entry in entries:
-            if self.entries.setdefault(entry.ids, entry) is entry:
-                by_run[entry.run.id].append(entry)
-                for event in events_of(entry.run, entry.turn):
+            self.entries.setdefault(entry.ids, entry)
+        turns = [(entry.run, entry.turn) for entry in self.entries.values()]
+        self.runs = runs.summaries_of(turns)
+        self.tally = tally or Tally()
+        for run, turn in turns if tally is None else ():
+            for event in events_of(run, turn):
+                if event.span_id not in counted:
                     self.tally.add(measure(event), event.trace_id)
-        self.runs = {
-            run_id: RunSummary(run=some[0].run).plus(entry.turn for entry in some)
-            for run_id, some in by_run.items()
-        }
 
 
-def add_turns(db: Database, state: State, batch: Batch) -> list[Entry]:
+def add_turns(db: Database, batch: TurnBatch, counted: Container[str] = ()) -> list[TurnEntry]:
     """Stores and returns the turns that the ledger has never held."""
-    if known := _known(db, state, batch):
-        batch = Batch(entry for ids, entry in batch.entries.items() if ids not in known)
-    if not (entries := list(batch.entries.values())):
-        return []
-    numbered = [(state.next_seq(), entry) for entry in entries]
-    for table in schema.OF_A_TURN:
-        db.insert(table, [(seq, *row) for seq, entry in numbered for row in entry.rows[table.name]])
-    state.see_tags({(name, value) for entry in entries for name, _, value in entry.rows["tags"]})
-    half_hours.add_up(db, state, entries)
-    stored = runs.load(db, batch.runs)
-    runs.save(
-        db,
-        [
-            (stored[run_id][0], stored[run_id][1] + new) if run_id in stored else (state.next_seq(), new)
-            for run_id, new in batch.runs.items()
-        ],
-    )
-    counters.add(db, batch.tally, state.metric_labels)
-    scores.add(db, state, _scores(db, state, batch))
-    state.turns += len(entries)
+    if (known := _known(db, batch)) or counted:
+        batch = TurnBatch(
+            (entry for ids, entry in batch.entries.items() if ids not in known), counted=counted
+        )
+    add_to_counters(db, batch.tally)
+    if entries := list(batch.entries.values()):
+        _put_in(db, {db.state.next_seq(): entry for entry in entries})
+        runs.update(db, batch.runs)
+        own = [
+            score_row(Score(turn_id=turn.span_id, name=name, value=value, time_ns=turn.start_ns))
+            | {"explanation": cell(turn.explanations.get(name))}
+            for turn in (entry.turn for entry in entries)
+            for name, value in turn.scores.items()
+        ]
+        add_scores(db, own + _take_waiting_scores(db, {one for ids in batch.entries for one in ids}))
     return entries
 
 
-def _known(db: Database, state: State, batch: Batch) -> set[tuple[str, str]]:
-    spans = [span_id for _, span_id in batch.entries]
-    rows = db.select_among("trace_id, span_id", "FROM turns WHERE span_id", spans)
+def replace_turns(db: Database, old: Sequence[StoredTurn], new: dict[int, TurnEntry]) -> None:
+    """Takes turns out of every sum, and stores others, by `seq`. Scores and metrics stay as they are."""
+    seqs = [one.seq for one in old]
+    _add_to_sums(db, seqs, -1)
+    remove_rows(db, schema.OF_A_TURN, seqs)
+    _put_in(db, new)
+    added = runs.summaries_of((entry.run, entry.turn) for entry in new.values())
+    runs.update(db, added, runs.summaries_of((one.run, one.turn) for one in old))
+
+
+def remove_rows(db: Database, tables: Iterable[SqlTable], seqs: Collection[int]) -> None:
+    for table in tables:
+        db.run(f"DELETE FROM {table} WHERE seq {among(seqs)}")
+    db.state.turns -= len(seqs)
+
+
+def _known(db: Database, batch: TurnBatch) -> set[tuple[str, str]]:
+    """The ids of the batch's turns that the ledger holds, or has pruned."""
+    rows = db.select_among(
+        ["trace_id", "span_id"], "FROM turns WHERE span_id", (ids[1] for ids in batch.entries)
+    )
     old = {
         fingerprint(*ids): ids
         for ids, entry in batch.entries.items()
-        if entry.turn.start_ns < state.pruned_until_ns
+        if entry.turn.start_ns < db.state.pruned_until_ns
     }
-    pruned = db.select_among("fingerprint", "FROM pruned WHERE fingerprint", old)
-    return {(trace_id, span_id) for trace_id, span_id in rows} | {old[mark] for (mark,) in pruned}
+    pruned = db.select_among(["fingerprint"], "FROM pruned WHERE fingerprint", old)
+    return {(row["trace_id"], row["span_id"]) for row in rows} | {old[row["fingerprint"]] for row in pruned}
 
 
-def _scores(db: Database, state: State, batch: Batch) -> list[Row]:
-    """Those that came inside the turns, and those that were waiting for them."""
-    own = [
-        scores.row_of(Score(turn_id=turn.span_id, name=name, value=value, time_ns=turn.start_ns))
-        for turn in (entry.turn for entry in batch.entries.values())
-        for name, value in turn.scores.items()
-    ]
-    ids = {one for ids in batch.entries for one in ids} if state.waiting_scores else set()
-    return own + scores.take_waiting(db, ids)
+def _put_in(db: Database, entries: dict[int, TurnEntry]) -> None:
+    state = db.state
+    state.see_tags(
+        {(row["name"], row["tag_value"]) for one in entries.values() for row in one.rows[schema.TAGS]}
+    )
+    for seq, entry in entries.items():
+        turn, likeness = entry.cells, likeness_of(entry)
+        tags = [(row["name"], row["tag_value"]) for row in entry.rows[schema.TAGS]]
+        few = sorted((tag for tag in tags if state.has_few_values(tag[0])), key=lambda tag: tag[0])
+        turn["period"] = place_in(schema.BY_PERIOD.turns, turn, likeness)
+        turn["cohort"] = place_in(schema.BY_COHORT.turns, turn, (likeness, few, entry.totals.complete))
+        state.has_tool_charges |= any(turn[name] for name in schema.CHARGED)
+        state.has_turns_from_spans |= bool(turn["from_spans"])
+        for rows in entry.rows.values():
+            for row in rows:
+                row["seq"] = seq
+    for table in schema.OF_A_TURN:
+        db.insert(table, [row for entry in entries.values() for row in entry.rows[table]])
+    _add_to_sums(db, entries, 1)
+    state.turns += len(entries)
+
+
+def likeness_of(entry: TurnEntry, *, in_format_2: bool = False) -> object:
+    """What turns must share to be added up: their parts, and with several parts also their shares.
+
+    Then the most `turns` among any of a period's child rows is the exact number of turns behind those rows.
+    """
+    parts = [[row[key] for key in schema.CALL_KEYS] for row in entry.rows[schema.MODEL_CALLS]]
+    if len(parts) == 1:
+        return parts, None
+    sources = [(row["part"], row["source"]) for row in entry.rows[schema.SOURCES]]
+    types = [(row["part"], row["token_type"]) for row in entry.rows[schema.TOKEN_TYPES]]
+    return parts, sources if in_format_2 else sources + types
+
+
+def place_in(table: SqlTable, turn: Cells, likeness: object) -> int:
+    """The `seq` of the turn's period or cohort: of its half hour, its names in that table, and `likeness`."""
+    names = [schema.round_down(turn[name]) if name == "start_ns" else turn[name] for name in table.others]
+    return schema.first_seq(turn["start_ns"]) + fingerprint(names, likeness) % 2**40
+
+
+def _add_to_sums(db: Database, seqs: Collection[int], sign: int) -> None:
+    """Adds stored turns to their periods, cohorts and balances, or with a `sign` of -1 takes them away."""
+    kept = schema.first_seq(schema.round_up(db.state.pruned_until_ns))  # earlier cohorts are gone
+    few = [name for name in db.state.tags if db.state.has_few_values(name)]
+    for place, tables, lowest in (("period", schema.OF_A_PERIOD, 0), ("cohort", schema.OF_A_COHORT, kept)):
+        for table in tables:
+            row, joined = _joined(table.sums_of, seqs)
+            names = [f"t.{place}", *(f"{row}.{name}" for name in (*table.key[1:], *table.others))]
+            names = [f"{name} - {name} % {PERIOD_NS}" if name == "t.start_ns" else name for name in names]
+            sums = [f"{sign} * sum({1 if name == 'turns' else f'{row}.{name}'})" for name in table.sums]
+            tags = few if table is schema.BY_COHORT.tags else None
+            joined += f" AND t.{place} > {lowest}" + (
+                "" if tags is None else f" AND x.name IN ({slots(tags)})"
+            )
+            db.accumulate(
+                table, f"SELECT {', '.join(names + sums)} {joined} GROUP BY {', '.join(names)}", tags or ()
+            )
+            if sign < 0:
+                places = f"SELECT {place} FROM turns WHERE seq {among(seqs)}"
+                db.run(f"DELETE FROM {table} WHERE turns = 0 AND seq IN ({places})")
+    add_to_balances(db, seqs, sign)
+
+
+def add_to_balances(db: Database, seqs: Collection[int], sign: int) -> None:
+    hour, costs = f"t.start_ns / {HOUR_NS}", f"{sign} * sum(t.cost_nano), {sign} * sum(t.cost_rest)"
+    for name, holder, table in _HOLDERS:
+        rows = _joined(table or "turns", seqs)[1] + (" AND x.item = 0 AND x.tag_value != ''" if table else "")
+        names = f"{hour} / {SEASON_HOURS}, t.mode, {name}, {holder}, {hour}"
+        db.accumulate(schema.BALANCES, f"SELECT {names}, {costs} {rows} GROUP BY 1, 2, 3, 4, 5")
+
+
+def _joined(table: str, seqs: Collection[int]) -> tuple[str, str]:
+    """The alias of a table, and the FROM and WHERE clauses for its rows of these turns."""
+    some = among(seqs)
+    if table == "turns":
+        return "t", f"FROM turns t WHERE t.seq {some}"
+    return ("x", f"FROM {table} x CROSS JOIN turns t WHERE x.seq {some} AND t.seq = x.seq AND t.seq {some}")
+
+
+def score_row(score: Score) -> Cells:
+    """The score's cells. It raises for a score that could not be stored."""
+    if not math.isfinite(score.value) or not 0 <= score.time_ns < 2**63:
+        raise ValueError("a score's value or time is out of range")
+    return {
+        **{"turn_id": cell(score.turn_id).lower(), "name": cell(score.name), "time_ns": score.time_ns},
+        **{"value": float(score.value), "is_verdict": int(isinstance(score.value, bool))},
+        "explanation": cell(score.explanation),
+    }
+
+
+def add_scores(db: Database, rows: Sequence[Cells]) -> None:
+    """Joins scores to their turns. A trace's id stands for its latest turn. One that is early waits."""
+    seqs: dict[str, int] = {}
+    for column in ("trace_id", "span_id"):
+        ids = {row["turn_id"] for row in rows}
+        turns = db.select_among(["start_ns", "seq", column], f"FROM turns WHERE {column}", ids)
+        seqs |= {
+            turn[column]: turn["seq"] for turn in sorted(turns, key=lambda one: (one["start_ns"], one["seq"]))
+        }
+    waiting = [row for row in rows if row["turn_id"] not in seqs]
+    joined = [row | {"seq": seqs[row["turn_id"]]} for row in rows if row["turn_id"] in seqs]
+    for table, some in ((schema.SCORES, joined), (schema.WAITING_SCORES, waiting)):
+        latest = {
+            (row[table.key[0]], row["name"]): row for row in sorted(some, key=lambda row: row["time_ns"])
+        }
+        db.replace(table, latest.values(), f"WHERE excluded.time_ns >= {table}.time_ns")
+    db.state.waiting_scores |= bool(waiting)
+
+
+def scores_of(db: Database, seqs: Iterable[int]) -> list[Cells]:
+    """These turns' scores, as `add_scores` takes them."""
+    joined = "FROM scores JOIN turns USING (seq) WHERE seq"
+    rows = db.select_among(["span_id", "name", *schema.SCORES.others], joined, seqs)
+    return [row | {"turn_id": row["span_id"]} for row in rows]
+
+
+def _take_waiting_scores(db: Database, ids: Collection[str]) -> list[Cells]:
+    """Removes and returns the scores that were waiting for these span or trace ids."""
+    if not db.state.waiting_scores:
+        return []
+    rows = db.select_among(schema.WAITING_SCORES.columns, "FROM waiting_scores WHERE turn_id", ids)
+    db.delete_among(schema.WAITING_SCORES, "turn_id", {row["turn_id"] for row in rows})
+    return rows
+
+
+def add_to_counters(db: Database, new: Tally) -> None:
+    """Adds to the metrics of every turn that the ledger has ever held, so that a scrape reads no turn."""
+    limited = Tally(db.state.metric_labels.apply)
+    limited.merge(new.series.items())
+    changed = {to_json(series).decode(): sums for series, sums in limited.series.items()}
+    for row in db.select_among(["series", "sums"], "FROM counters WHERE series", list(changed)):
+        changed[row["series"]] = _sums(row["sums"]) + changed[row["series"]]
+    # A ledger's counters have no start, since turns can arrive from any time.
+    texts = {series: to_json(replace(sums, started_ns=0)).decode() for series, sums in changed.items()}
+    db.replace(schema.COUNTERS, [{"series": series, "sums": text} for series, text in texts.items()])
+
+
+def read_counters(db: Database) -> dict[Series, Sums]:
+    return {_series(key): _sums(sums) for key, sums in db.run("SELECT series, sums FROM counters")}

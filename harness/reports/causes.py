@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from harness.ledger import Group
-from harness.ledger.shares import paid_rates
+from harness.ledger import Group, paid_rates
 from harness.records import MILLION, Charge, ModelCall, Totals
 from harness.reports.sources import OUTPUTS, PLACES, input_by_source
 

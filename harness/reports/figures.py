@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TypeVar
 
-from harness.ledger.activity import Activity
-from harness.ledger.query import FINE_STOP_REASONS
-from harness.ledger.shares import resent_cost
+from harness.ledger import FINE_STOP_REASONS, Activity, resent_cost
 from harness.records import ModelCall, ToolCall, Totals, Turn
 from harness.reports.money import Money, say
 from harness.reports.render import wording

@@ -10,8 +10,7 @@ from datetime import datetime, timedelta
 from typing import get_args
 
 from harness.errors import HarnessError
-from harness.ledger import Ledger, Query, ScoreTest
-from harness.ledger.query import END_OF_TIME
+from harness.ledger import END_OF_TIME, Ledger, Query, ScoreTest
 from harness.records import Mode
 from harness.reports.money import say
 from harness.reports.render.wording import plural

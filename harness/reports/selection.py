@@ -11,8 +11,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from harness.ledger import Group, Ledger, Query, places
-from harness.ledger.sums import ScoreSum
+from harness.ledger import Group, Ledger, Query, ScoreSum
 from harness.records import Run, Totals, Turn
 from harness.reports import figures
 from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, costliest_first
@@ -201,7 +200,7 @@ class _Sample(Selection):
         turns = [turn for _, turn in self.ledger.read(row.seq for row in rows)]
         if not by_cost:
             return list(enumerate(turns, start=offset + 1))
-        numbers = places.numbers(self.ledger, self.run.id, turns)
+        numbers = self.ledger.numbers(Query(run_id=self.run.id), turns)
         return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
     def _groups(self, by: GroupBy) -> list[Group]:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from harness.ledger import Group
-from harness.ledger.shares import paid_rates, shares_of, sources_of
+from harness.ledger import Group, paid_rates, shares_of, sources_of
 from harness.records import BASE_SOURCES, MILLION, ModelCall, Step, Totals
 from harness.reports.money import PLACES as PLACES
 from harness.reports.money import Money

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from harness._settings import LedgerLocation
 from harness.errors import HarnessError
-from harness.ledger import Ledger
-from harness.ledger.database import Unavailable
+from harness.ledger import Ledger, Unavailable
 from harness.records import Event, Run, Score, Turn
 from harness.signals.tally import LabelLimit, Tally
 from harness.sinks.health import Health

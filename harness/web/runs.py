@@ -10,9 +10,7 @@ from typing import cast, get_args
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from harness.ledger import Ledger, Query, RunSummary, TurnRow, places
-from harness.ledger.listing import TurnSort
-from harness.ledger.runs import RunSort
+from harness.ledger import Ledger, Query, RunSort, RunSummary, TurnRow, TurnSort
 from harness.reports.breakdown import Breakdown
 from harness.reports.filters import Filters
 from harness.reports.overview import LOADED_WHOLE, overview
@@ -118,7 +116,7 @@ def _added_up(ledger: Ledger, view: RunView, links: Links) -> tuple[RunView, Tim
 
 def _numbered(ledger: Ledger, summary: RunSummary, rows: Sequence[TurnRow]) -> list[Numbered]:
     turns = [turn for _, turn in ledger.read(row.seq for row in rows)]
-    numbers = places.numbers(ledger, summary.run.id, turns)
+    numbers = ledger.numbers(Query(run_id=summary.run.id), turns)
     return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
 
@@ -167,7 +165,7 @@ def turn_page(visit: Visit) -> Response:
         if (row.run_id, row.span_id) == (run.id, span_id)
     ]
     turns = explained(ledger, list(ledger.read(row.seq for row in rows[:1])))
-    if not (number := places.numbers(ledger, run.id, turns).get(span_id)):
+    if not (number := ledger.numbers(Query(run_id=run.id), turns).get(span_id)):
         raise HTTPException(404, "This run has no such turn. Pruning may have removed it.")
     (turn,) = turns
     lines = step_tree(turn)
@@ -177,7 +175,7 @@ def turn_page(visit: Visit) -> Response:
     return visit.page(
         "turn.html",
         view=RunView.of(run, [(number, turn)], pager=Pager.whole(1)),
-        neighbours=places.neighbours(ledger, conversation, turn.start_ns, rows[0].seq),
+        neighbours=ledger.neighbours(conversation, turn.start_ns, rows[0].seq),
         turn_count=summary.turns,
         links=Links(Filters(run=run.id)),
         steps=lines,

@@ -10,9 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from harness._settings import environment
-from harness.ledger import Group, Ledger, Query, TurnRow, places
-from harness.ledger.listing import TurnSort
-from harness.ledger.query import END_OF_TIME, TIME_KEYS, canonical
+from harness.ledger import END_OF_TIME, TIME_KEYS, Group, Ledger, Query, TurnRow, TurnSort, canonical
 from harness.reports.savings import misses as cache
 from harness.reports.savings.whatif import WhatIf, what_if
 from harness.reports.spend.change import SpendChange, previous_period, spend_change
@@ -40,7 +38,7 @@ def spend_page(visit: Visit) -> Response:
         "tags": ledger.tag_names(),
     }
     frame |= {"key": key}
-    if not (full or places.is_summed(ledger, query)):
+    if not (full or ledger.is_summed(query)):
         return visit.page("spend.html", whole=None, **frame)
     with ThreadPoolExecutor(2) as pool:  # the database works without the GIL
         changing = pool.submit(_change, ledger, query, key, now_ns) if full else None
@@ -146,7 +144,7 @@ def cache_page(visit: Visit) -> Response:
     is_small = visit.is_ledger_small()
     full = visit.in_full(quick=is_small and ledger.count_turns(query) <= _QUICK_WHAT_IFS)
     with ThreadPoolExecutor(2) as pool:  # the database works without the GIL
-        is_quick = is_small or places.is_summed(ledger, query)
+        is_quick = is_small or ledger.is_summed(query)
         activity = pool.submit(ledger.activity, query) if full or is_quick else None
         misses = pool.submit(cache.stored_misses, ledger, query) if activity else None
         found = _best_changes(ledger, query) if full else None

@@ -11,9 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from harness.errors import HarnessError
-from harness.ledger import Ledger, Query, RunSummary, places
-from harness.ledger.conditions import conditions
-from harness.ledger.state import State
+from harness.ledger import Ledger, Query, RunSummary
 from harness.reports.filters import MODES, Filters, default_start
 from harness.reports.render.table import csv_text
 from harness.web.links import Links, Pager, time_text
@@ -70,7 +68,7 @@ class Visit:
             raise HTTPException(404, f"{error} Pruning may have removed it.") from None
 
     def is_ledger_small(self) -> bool:
-        return places.stored_turns(self.ledger) <= _QUICK_LEDGER
+        return self.ledger.stored_turns() <= _QUICK_LEDGER
 
     def in_full(self, *, quick: bool) -> bool:
         """Says whether to build a view's slow parts now. If not, the browser asks again with `full=1`."""
@@ -85,7 +83,7 @@ class Visit:
             self.find_run(links.filters.run)
         try:
             query = links.filters.query(self.ledger)
-            conditions(query, State())  # it refuses some keys, and that is no fault of the ledger's
+            query.check()  # it refuses some keys, and that is no fault of the ledger's
         except HarnessError as error:
             message = re.sub(r"(?<![\w'])--(?=[a-z])", "", str(error))
             raise UnclearFilter(links, message.split()[0], message) from None

@@ -9,7 +9,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from harness.ledger import counters
+from harness.ledger import metrics as module
 from harness.ledger.metrics import LedgerMetrics
 from harness.records import Run
 from harness.signals import tally
@@ -132,7 +132,7 @@ def test_endless_names_neither_grow_the_series_nor_lose_a_count(ledger, add, mon
 @sqlite_only
 def test_without_locks_a_read_that_met_a_write_is_done_again(ledger, add, monkeypatch):
     add(1)
-    read, reads = counters.read, []
+    read, reads = module.read_counters, []
 
     def read_during_a_write(*arguments):
         reads.append(read(*arguments))
@@ -141,7 +141,7 @@ def test_without_locks_a_read_that_met_a_write_is_done_again(ledger, add, monkey
         return reads[-1]
 
     monkeypatch.setattr(os, "access", lambda *arguments: False)  # as on a read-only mount
-    monkeypatch.setattr(counters, "read", read_during_a_write)
+    monkeypatch.setattr(module, "read_counters", read_during_a_write)
     assert total(LedgerMetrics(ledger.path)) == 6
 
 

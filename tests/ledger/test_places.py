@@ -1,6 +1,6 @@
 from starlette.testclient import TestClient
 
-from harness.ledger import Query, places
+from harness.ledger import Query
 from harness.web.app import create_app
 from tests.ledger.made import PROD, add, turn
 
@@ -11,12 +11,12 @@ def test_turns_that_start_together_have_their_own_numbers_and_neighbours(ledger)
     add(ledger, *turns)
     rows = ledger.list_turns(Query(), descending=False)
 
-    numbers = places.numbers(ledger, PROD.id, [turns[4], turns[2]])
-    assert (numbers[turns[2].span_id], numbers[turns[4].span_id], places.stored_turns(ledger)) == (3, 5, 5)
+    numbers = ledger.numbers(Query(run_id=PROD.id), [turns[4], turns[2]])
+    assert (numbers[turns[2].span_id], numbers[turns[4].span_id], ledger.stored_turns()) == (3, 5, 5)
     around = [
         [
             one and one[1]
-            for one in places.neighbours(ledger, Query().having("conversation", "a"), row.start_ns, row.seq)
+            for one in ledger.neighbours(Query().having("conversation", "a"), row.start_ns, row.seq)
         ]
         for row in (rows[0], rows[1], rows[4])
     ]

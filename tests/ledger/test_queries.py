@@ -11,7 +11,7 @@ from decimal import Decimal
 import pytest
 
 from harness.errors import HarnessError
-from harness.ledger import Query, ScoreTest, calendar, schema, store, stretches
+from harness.ledger import Query, ScoreTest, bounds_of, conditions, schema, store
 from harness.records import CacheMiss, Score, Totals, Usage
 from harness.reports.figures import Figures, tool_use
 from harness.reports.overview import overview
@@ -103,7 +103,7 @@ def test_spend_equals_the_records_exactly(ledger, zone):
         ):
             assert found(ledger, query, keys.split()) == expected(turns, query, keys.split()), keys
     for group in ledger.spend(Query(), ["day"]):
-        since_ns, until_ns = calendar.bounds_of("day", group.key["day"])
+        since_ns, until_ns = bounds_of("day", group.key["day"])
         assert ledger.count_turns(Query(since_ns=since_ns, until_ns=until_ns)) == group.turns
 
 
@@ -166,7 +166,7 @@ def test_cohorts_give_what_the_turns_give(ledger, monkeypatch, pruned):
     with ledger.engine.reading() as db:
         assert 0 < db.run("SELECT count(*) FROM cohorts")[0][0] < ledger.count_turns(Query())
     from_cohorts = list(map(answers, queries))
-    monkeypatch.setattr(stretches, "_cut", lambda query, *_: [(query, schema.BY_TURN)])
+    monkeypatch.setattr(conditions, "_cut", lambda query, *_: [(query, schema.BY_TURN)])
     assert from_cohorts == list(map(answers, queries))
     assert all(count for *_, count in from_cohorts)
 

@@ -38,10 +38,10 @@ def test_an_upgrade_that_is_killed_half_way_goes_on_with_progress(path, python):
     program = """
         import os
         from harness._settings import default_ledger
-        from harness.ledger import Ledger, counters
+        from harness.ledger import Ledger, writes
 
         def die_in_the_next_step(left):
-            counters.add = lambda *arguments: os.kill(os.getpid(), 9)
+            writes.add_to_counters = lambda *arguments: os.kill(os.getpid(), 9)
 
         Ledger(default_ledger(), progress=die_in_the_next_step).runs()
     """

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from harness.ledger.shares import paid_rates
+from harness.ledger import paid_rates
 from harness.records import MILLION, Charge, Cycle, ModelCall, Step, ToolCall, Turn
 from harness.reports import sources
 from harness.reports.figures import is_fine

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from harness.errors import HarnessError
-from harness.ledger import Group, Ledger, Query
-from harness.ledger.query import TIME_KEYS
+from harness.ledger import TIME_KEYS, Group, Ledger, Query
 from harness.reports import sources
 from harness.reports.causes import Bill, Cause, traffic_causes
 from harness.reports.render import wording

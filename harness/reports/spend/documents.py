@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from harness._text import decimal_text
-from harness.ledger import Group, Query, TurnRow
-from harness.ledger.query import END_OF_TIME, canonical
-from harness.ledger.sums import ScoreSum
+from harness.ledger import END_OF_TIME, Group, Query, ScoreSum, TurnRow, canonical
 from harness.reports import documents
 from harness.reports.documents import Document
 from harness.reports.spend.change import Move, SpendChange

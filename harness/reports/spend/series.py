@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from harness.ledger import Group, Ledger, Query, calendar
+from harness.ledger import Group, Ledger, Query, bounds_of
 from harness.records import Totals
 from harness.reports.spend.traffic import DAY_NS, Spend, spend
 
@@ -42,13 +42,13 @@ def series(ledger: Ledger, query: Query, now_ns: int) -> Series:
     since_ns, until_ns = query.since_ns, min(query.until_ns, now_ns)
     if query.run_id or until_ns - since_ns > 93 * DAY_NS:
         days = sorted(group.key["day"] for group in ledger.spend(query, ["day"]))
-        since_ns = max(since_ns, calendar.bounds_of("day", days[0])[0]) if days else until_ns
-        until_ns = min(until_ns, calendar.bounds_of("day", days[-1])[1]) if days else until_ns
+        since_ns = max(since_ns, bounds_of("day", days[0])[0]) if days else until_ns
+        until_ns = min(until_ns, bounds_of("day", days[-1])[1]) if days else until_ns
     unit = next((unit for unit, days in _UNITS if until_ns - since_ns <= days * DAY_NS), "month")
     by_time = spend(ledger, query, [unit])
     totals = {group.key[unit]: group for group in by_time.groups}
     names = sorted({*_names(unit, since_ns, until_ns), *totals})
-    slots = [Slot(name, *calendar.bounds_of(unit, name), totals.get(name, Group()), {}) for name in names]
+    slots = [Slot(name, *bounds_of(unit, name), totals.get(name, Group()), {}) for name in names]
     return Series(unit, by_time, slots)
 
 

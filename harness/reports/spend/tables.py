@@ -5,8 +5,7 @@ from decimal import Decimal
 
 from rich.cells import cell_len
 
-from harness.ledger import Group
-from harness.ledger.query import TIME_KEYS, canonical
+from harness.ledger import TIME_KEYS, Group, canonical
 from harness.reports.ranking import in_dollars
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Lead, Notes

@@ -6,10 +6,19 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
 
-from harness.ledger import Group, Ledger, Query, calendar
-from harness.ledger.query import END_OF_TIME, KEYS, TIME_KEYS, canonical
-from harness.ledger.schema import round_down, round_up
-from harness.ledger.sums import ScoreSum
+from harness.ledger import (
+    END_OF_TIME,
+    KEYS,
+    TIME_KEYS,
+    Group,
+    Ledger,
+    Query,
+    ScoreSum,
+    bounds_of,
+    canonical,
+    round_down,
+    round_up,
+)
 from harness.records import Totals
 from harness.reports.render import wording
 from harness.reports.savings.misses import SEEN_LIVE_NOTE
@@ -105,10 +114,10 @@ def projection(ledger: Ledger, by_day: Spend, now_ns: int) -> Projection | None:
     if not (by_day.groups and by_day.total.totals.known_cost):
         return None
     month = datetime.fromtimestamp(now_ns / 1e9).strftime("%Y-%m")
-    start_ns, end_ns = calendar.bounds_of("month", month)
+    start_ns, end_ns = bounds_of("month", month)
     this_month = replace(by_day.query, since_ns=start_ns)
     so_far = lacking(ledger.total(this_month), ledger.pruned_turns(this_month)).totals
-    elapsed_ns = max(now_ns - calendar.bounds_of("day", by_day.groups[0].key["day"])[0], DAY_NS)
+    elapsed_ns = max(now_ns - bounds_of("day", by_day.groups[0].key["day"])[0], DAY_NS)
     to_come = by_day.total.totals.known_cost * (end_ns - now_ns) / elapsed_ns
     complete = so_far.complete and by_day.total.totals.complete
     return Projection(month, so_far.known_cost, round(so_far.known_cost + to_come, 6), complete)
@@ -152,7 +161,7 @@ def _marked(
     inner_lacks, until_ns = ledger.pruned_turns(inner, by), ledger.pruned_until_ns()
 
     def lacks(group: Group) -> bool:
-        times = (calendar.bounds_of(key, name) for key, name in group.key.items() if key in TIME_KEYS)
+        times = (bounds_of(key, name) for key, name in group.key.items() if key in TIME_KEYS)
         return all(
             start < until_ns and (inner_lacks or start < inner.since_ns or end > inner.until_ns)
             for start, end in times
