@@ -18,6 +18,7 @@ from harness.reports.selection import Selection
 Document = dict[str, Any]
 
 _RARE_GAPS = ("pruned_turns", "unknown_charges", "lost_lines")
+GAPS = ("calls_without_usage", "calls_without_price", *_RARE_GAPS)
 
 
 def run_summary(summary: RunSummary, checked: tuple[int, int]) -> Document:

@@ -59,18 +59,18 @@ class Filters:
             where={"label": list(self.label)} if self.label else {},
             failed=self.failed,
             failed_tool=self.failed_tool,
+            repeated=self.repeated,
             complete=None if self.cost is None else self.cost == "known",
             turn_id=self.trace,
             text=self.text,
             scores=[ScoreTest.parse(test) for test in self.score],
         )
         for condition in self.where:
-            key, value, _ = _condition(ledger, condition)
-            query = query.having(key, *query.where.get(key, ()), value)
+            key, value, wanted = _condition(ledger, condition)
+            given, narrowed = (query.where, query.having) if wanted else (query.without, query.excluding)
+            query = narrowed(key, *given.get(key, ()), value)
         if self.conversation is not None:
-            query = query.having(
-                "conversation", ledger.conversation_id(self.conversation, query.run_id or "")
-            )
+            query = query.having("conversation", ledger.conversation_id(self.conversation, query.run_id))
         return query
 
     def as_typed(self) -> str:

@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from harness.ledger import Group, Ledger, Query, ScoreSum
+from harness.ledger import TOOLS_MODEL, Group, Ledger, Query, ScoreSum
 from harness.records import Run, Totals, Turn
 from harness.reports import figures
 from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, costliest_first
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 LOADED_WHOLE = 3000  # turns
 SAMPLE = 1500
 _MOST_GROUPS, _LISTED_OF_MANY = 1000, 2
-TOOLS_MODEL = "(tools)"
 
 GroupBy = Literal["user", "agent", "model", "day", "conversation"]
 Numbered = tuple[int, Turn]  # a turn and its place among those selected, from 1
@@ -200,7 +199,7 @@ class _Sample(Selection):
         turns = [turn for _, turn in self.ledger.read(row.seq for row in rows)]
         if not by_cost:
             return list(enumerate(turns, start=offset + 1))
-        numbers = self.ledger.numbers(Query(run_id=self.run.id), turns)
+        numbers = self.ledger.numbers(self.query, turns)
         return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
     def _groups(self, by: GroupBy) -> list[Group]:
@@ -221,7 +220,8 @@ def load(
         return _Sample(pairs[-1][0], sample, pruned, runs=runs, ledger=ledger, query=query)
     pairs = list(ledger.stream(query))
     run = pairs[-1][0] if pairs else own.run if own else Run(id="", started_ns=0)
-    found = Selection(run, cache.explained(ledger, pairs), pruned, runs=len({run.id for run, _ in pairs}))
+    runs, lost = len({run.id for run, _ in pairs}), 0 if query.turn_id else ledger.lost_lines(query)
+    found = Selection(run, cache.explained(ledger, pairs), pruned, runs=runs, lost_lines=lost)
     return priced(found, prices)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from harness.ledger import Group, paid_rates, shares_of, sources_of
+from harness.ledger import CHARGE_PREFIX, Group, paid_rates, shares_of, sources_of
 from harness.records import BASE_SOURCES, MILLION, ModelCall, Step, Totals
 from harness.reports.money import PLACES as PLACES
 from harness.reports.money import Money
@@ -61,15 +61,14 @@ def sources_in(steps: Iterable[Step]) -> dict[str, Source]:
     for step in steps:
         for call in step.calls():
             rates, quantities = paid_rates(call), {charge.name: charge.quantity for charge in call.charges}
-            for name, inputs, outputs, units, _ in shares_of(call):
-                cost = Money(Decimal(units) / 10**18, call.cost_usd is not None)
-                listed = rates.input * inputs / MILLION if rates and inputs else cost.known
-                tokens = inputs + outputs
-                found[name] += Source(tokens, cost, tokens * bool(rates), listed, quantities.get(name, 0))
+            for share in shares_of(call):
+                name, tokens, cost = share.name, share.input_tokens + share.output_tokens, share.cost_usd
+                listed = rates.input * tokens / MILLION if rates and share.input_tokens else cost
+                money = Money(cost, call.cost_usd is not None)
+                found[name] += Source(tokens, money, tokens * bool(rates), listed, quantities.get(name, 0))
         for charge in step.tool_charges():
-            found[f"charge:{charge.name}"] += Source(
-                cost=Money.exactly(charge.cost_usd), quantity=charge.quantity
-            )
+            money = Money.exactly(charge.cost_usd)
+            found[CHARGE_PREFIX + charge.name] += Source(cost=money, quantity=charge.quantity)
     return dict(found)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from harness.ledger import Query
 from harness.reports.filters import Filters
-from harness.reports.spend.series import Slot
+from harness.reports.spend.totals import Slot
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from harness.reports.filters import Filters, default_start
 from harness.reports.render import wording
 from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
-from harness.reports.spend.traffic import MODE_NAMES, period
+from harness.reports.spend.totals import MODE_NAMES, period
 from harness.web import charts, links, money
 from harness.web.charts import percent_of
 from harness.web.run_view import conversation_name, short_id

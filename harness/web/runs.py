@@ -17,7 +17,7 @@ from harness.reports.overview import LOADED_WHOLE, overview
 from harness.reports.savings.misses import explained, misses
 from harness.reports.selecting import Group
 from harness.reports.show.steps import step_tree
-from harness.reports.spend.series import series
+from harness.reports.spend.totals import series
 from harness.web.charts import Numbered
 from harness.web.comparison import MOST_COMPARED
 from harness.web.links import Links, Pager

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from harness.ledger import Group
 from harness.records import Totals
-from harness.reports.spend.series import Series, Slot
+from harness.reports.spend.totals import Series, Slot
 from harness.web.charts import percent_of
 from harness.web.links import Links
 

@@ -13,11 +13,10 @@ from harness._settings import environment
 from harness.ledger import END_OF_TIME, TIME_KEYS, Group, Ledger, Query, TurnRow, TurnSort, canonical
 from harness.reports.savings import misses as cache
 from harness.reports.savings.whatif import WhatIf, what_if
-from harness.reports.spend.change import SpendChange, previous_period, spend_change
-from harness.reports.spend.series import Series, series, split
-from harness.reports.spend.tables import group_rows
-from harness.reports.spend.traffic import Spend, projection, spend, unknown_keys
-from harness.reports.spend.turns import turn_rows
+from harness.reports.spend.against import SpendChange, previous_period, spend_change
+from harness.reports.spend.tables import groups_table
+from harness.reports.spend.totals import Series, Spend, projection, series, spend, split, unknown_keys
+from harness.reports.spend.turns import turn_list
 from harness.web.time_chart import STACKED, TimeChart
 from harness.web.visit import Visit, download
 
@@ -65,7 +64,7 @@ def spend_page(visit: Visit) -> Response:
 
 def spend_csv(visit: Visit) -> Response:
     found = spend(visit.ledger, visit.traffic()[1], [_key(visit)], _GROUPS_IN_A_FILE)
-    return download(f"spend-first-{_GROUPS_IN_A_FILE}" if found.is_cut else "spend", group_rows(found))
+    return download(f"spend-first-{_GROUPS_IN_A_FILE}" if found.is_cut else "spend", groups_table(found))
 
 
 def _key(visit: Visit) -> str:
@@ -121,9 +120,9 @@ def turns_page(visit: Visit) -> Response:
 
 
 def turns_csv(visit: Visit) -> Response:
-    rows = _turn_rows(visit, visit.query(visit.links()), 0, _TURNS_IN_A_FILE + 1)
+    rows = _turn_rows(visit, query := visit.query(visit.links()), 0, _TURNS_IN_A_FILE + 1)
     name = f"turns-first-{_TURNS_IN_A_FILE}" if len(rows) > _TURNS_IN_A_FILE else "turns"
-    return download(name, turn_rows(rows[:_TURNS_IN_A_FILE]))
+    return download(name, turn_list(visit.ledger, query, limit=_TURNS_IN_A_FILE).table())
 
 
 def _turn_rows(visit: Visit, query: Query, offset: int, limit: int) -> list[TurnRow]:

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
 from harness.reports.filters import MODES, Filters, default_start
-from harness.reports.render.table import csv_text
+from harness.reports.render.table import Table
 from harness.web.links import Links, Pager, time_text
 from harness.web.rendering import render
 
@@ -146,6 +146,6 @@ class Visit:
         return HTMLResponse(render(template, live=live, full=full, link=self.link, **defaults | context))
 
 
-def download(name: str, rows: Sequence[dict[str, object]]) -> Response:
+def download(name: str, table: Table) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(csv_text(rows), media_type="text/csv", headers=headers)
+    return Response(table.csv(), media_type="text/csv", headers=headers)

@@ -12,7 +12,7 @@ import pytest
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, Charge, Run, Score, Usage
 from harness.reports import overview
-from harness.reports.spend.traffic import DAY_NS, projection, spend
+from harness.reports.spend.totals import DAY_NS, projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, call, tool, turn
 from tests.observed import use

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from harness.ledger import Query, runs
 from harness.reports.render import wording
-from harness.reports.spend.traffic import projection, spend
+from harness.reports.spend.totals import projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, turn
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from harness.ledger import paid_rates
+from harness.ledger import CHARGE_PREFIX, TOOLS_MODEL, paid_rates
 from harness.records import MILLION, Charge, Cycle, ModelCall, Step, ToolCall, Turn
 from harness.reports import sources
 from harness.reports.figures import is_fine
 from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.selection import TOOLS_MODEL
 
 Node = Turn | Cycle | ModelCall | ToolCall
 
@@ -188,7 +187,7 @@ def items(steps: Sequence[Step]) -> list[Item]:
 
 
 def _tool_item(charge: Charge) -> Item:
-    name = sources.title(f"charge:{charge.name}")
+    name = sources.title(CHARGE_PREFIX + charge.name)
     return Item(TOOLS_MODEL, name, charge.quantity, None, Money.exactly(charge.cost_usd))
 
 

@@ -1,49 +1,106 @@
-"""The JSON of `spend` and `turns`, by the rules of `documents`."""
+"""The JSON of `spend`, by the rules of `reports.documents`, and reading it back to compare with."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
 
-from harness._text import decimal_text
-from harness.ledger import END_OF_TIME, Group, Query, ScoreSum, TurnRow, canonical
+import msgspec
+
+from harness._files import read_text
+from harness._text import decimal_text, one_line
+from harness.errors import HarnessError
+from harness.ledger import END_OF_TIME, TIME_KEYS, Group, Ledger, Query, canonical
+from harness.records import Mode, Totals, Usage
 from harness.reports import documents
 from harness.reports.documents import Document
-from harness.reports.spend.change import Move, SpendChange
-from harness.reports.spend.traffic import Projection, Spend
+from harness.reports.money import Money
+from harness.reports.sources import Source, Sources
+from harness.reports.spend.against import UNLIKE_KEYS, Move, Portion, Saved, SpendChange, Values, sources_by
+from harness.reports.spend.tables import movers
+from harness.reports.spend.totals import Projection, Spend
+
+_GROUPS_WITH_SOURCES = 200
+_MOST_DOLLARS = 10**12
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
 
 
-def spend(found: Spend, projection: Projection | None, change: SpendChange | None) -> Document:
+def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected: str) -> Document:
+    """The report, with the sources that a later `--against` needs. `selected` is the filters as typed."""
+    are_like = all(canonical(key) not in (*UNLIKE_KEYS, *TIME_KEYS) for key in found.by)
+    is_short = len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
+    sources = sources_by(ledger, found.query, []) | (
+        sources_by(ledger, found.query, found.by) if are_like and is_short else {}
+    )
+
+    def figures(group: Group) -> Document:
+        scores = {name: asdict(score) for name, score in found.scores_of(group).items()}
+        own = sources.get(tuple(group.key.values()))
+        return {**_figures(group), "scores": scores, **({"sources": _sources(own)} if own else {})}
+
     document = {
-        "headline": change.headline if change else found.headline,
+        "headline": found.headline,
         **_period(found.query),
         "mode": found.query.mode,
-        **_figures(found.total),
-        "scores": _scores(found.scores_of(found.total)),
-        "notes": [*found.notes, *(change.notes if change else ())],
+        "what_if": found.what_if,
+        "selected": selected,
+        **figures(found.total),
+        "notes": [*found.notes, *found.hints],
         "pruned_turns": found.pruned_turns,
         "more_groups": found.is_cut,
-        "groups": [
-            {"key": _key(one.key), **_figures(one), **_missed(one), "scores": _scores(found.scores_of(one))}
-            for one in found.groups
-        ],
+        "groups": [{"key": _key(one.key), **figures(one), **_missed(one)} for one in found.groups],
     }
     if projection:
-        money = {name: decimal_text(getattr(projection, name)) for name in ("so_far_usd", "cost_usd")}
-        document["projection"] = asdict(projection) | money
-    if change:
-        document |= {
-            "against": {**_period(change.against), **_figures(change.whole.before)},
-            "delta": _delta(change.whole),
-            "causes": [
-                {"name": cause.name, "cost_usd": decimal_text(cause.cost_usd), "tokens": cause.tokens}
-                for cause in change.causes
-            ],
-            "movers": [
-                {"key": _key(one.key), "before": _figures(one.before), "after": _figures(one.after)}
-                | {"delta": _delta(one)}
-                for one in change.movers
-            ],
+        document["projection"] = {
+            "month": projection.month,
+            "so_far_usd": decimal_text(projection.so_far.known),
+            "cost_usd": decimal_text(projection.cost.known),
+            "complete": projection.cost.complete,
         }
     return document
+
+
+def compared(change: SpendChange) -> Document:
+    began = change.began_ns and documents.time_text(change.began_ns)
+    return {
+        "against": {**_period(change.against), **_figures(change.whole.before.group), "ledger_began": began},
+        **_moved(change.whole),
+        "movers": [
+            {"key": _key(one.key), "before": _figures(one.before.group), "after": _figures(one.after.group)}
+            | _moved(one)
+            for one in movers(change)
+        ],
+    }
+
+
+def _moved(move: Move) -> Document:
+    before, after = move.change.before / move.before.turns, move.change.after / move.after.turns
+    per_turn = (after - before).usd if move.before.turns and move.after.turns else None
+    delta = {
+        "turns": move.after.group.turns - move.before.group.turns,
+        "cost_usd": decimal_text(move.change.amount.usd),
+        "known_cost_usd": decimal_text(move.change.known.usd),
+        "cost_per_turn_usd": decimal_text(per_turn and round(per_turn, 12)),
+    }
+    return {"delta": delta, "causes": move.change.document()}
+
+
+def _figures(group: Group) -> Document:
+    return {"turns": group.turns, **documents.spend(group.totals)}
+
+
+def _sources(sources: Sources) -> list[Document]:
+    return [
+        {"name": name, "tokens": one.tokens, "priced_tokens": one.priced_tokens}
+        | {
+            "known_cost_usd": decimal_text(one.cost.known),
+            "list_cost_usd": decimal_text(round(one.list_cost, 12)),
+        }
+        for name, one in sources.items()
+    ]
 
 
 def _missed(group: Group) -> Document:
@@ -53,37 +110,8 @@ def _missed(group: Group) -> Document:
     return {"missed_tokens": group.missed_tokens, "missed_cost_usd": decimal_text(group.missed_cost_usd)}
 
 
-def turn(row: TurnRow) -> Document:
-    names = ("label", "mode", "agent", "model", "version", "user", "conversation", "stop_reason")
-    return {
-        "span_id": row.span_id,
-        "trace_id": row.trace_id,
-        "run": row.run_id,
-        "started": documents.time_text(row.start_ns),
-        **{name: getattr(row, name) or None for name in names},
-        **documents.spend(row.totals),
-        **{
-            name: getattr(row, name) for name in ("seconds", "cycles", "tool_calls", "failed_tools", "scores")
-        },
-    }
-
-
-def _figures(group: Group) -> Document:
-    return {"turns": group.turns, **documents.spend(group.totals)}
-
-
-def _delta(move: Move) -> Document:
-    known = decimal_text(move.known_change)
-    turns = move.after.turns - move.before.turns
-    return {"turns": turns, "cost_usd": known if move.complete else None, "known_cost_usd": known}
-
-
 def _key(key: Mapping[str, str]) -> Document:
     return {name: value or None for name, value in key.items()}
-
-
-def _scores(scores: Mapping[str, ScoreSum]) -> Document:
-    return {name: asdict(score) for name, score in scores.items()}
 
 
 def _period(query: Query) -> Document:
@@ -91,3 +119,67 @@ def _period(query: Query) -> Document:
         "since": documents.time_text(query.since_ns) if query.since_ns else None,
         "until": documents.time_text(query.until_ns) if query.until_ns < END_OF_TIME else None,
     }
+
+
+class _SavedSource(msgspec.Struct):
+    name: str
+    tokens: _Count
+    priced_tokens: _Count
+    known_cost_usd: Decimal
+    list_cost_usd: Decimal
+
+
+class _SavedGroup(msgspec.Struct, kw_only=True):
+    key: dict[str, str | None] = {}
+    turns: _Count
+    usage: Usage | None
+    cost_usd: Decimal | None
+    missing: dict[str, _Count] = {}
+    sources: list[_SavedSource] = []
+
+    def portion(self) -> Portion:
+        amounts = [cost for one in self.sources for cost in (one.known_cost_usd, one.list_cost_usd)]
+        if not all(
+            one.is_finite() and abs(one) < _MOST_DOLLARS for one in (self.cost_usd or Decimal(), *amounts)
+        ):
+            raise ValueError("a cost is out of range")
+        missing: Document = {name: self.missing.get(name, 0) for name in documents.GAPS}
+        # A report does not say how many calls it had, and a turn has one at least.
+        totals = replace(Totals(self.usage or Usage(), self.cost_usd or Decimal(0), self.turns), **missing)
+        sources = {
+            one.name: Source(one.tokens, Money(one.known_cost_usd), one.priced_tokens, one.list_cost_usd)
+            for one in self.sources
+        }
+        return Portion(Group(turns=self.turns, totals=totals), self.turns, self.turns, sources)
+
+
+class _SavedReport(_SavedGroup, kw_only=True):
+    since: datetime | None
+    until: datetime | None
+    mode: Mode
+    groups: list[_SavedGroup]
+    more_groups: bool = False
+    selected: str | None = None
+
+
+def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, list[str]]:
+    """An earlier `spend --json`, and a note if other filters selected its turns."""
+    try:
+        report = msgspec.json.decode(read_text(path, max_megabytes=50), type=_SavedReport)
+        keys: Sequence[str] = list(report.groups[0].key) if report.groups else []
+        groups = report.groups if set(keys).isdisjoint(TIME_KEYS) else []
+        portions: dict[Values, Portion] = {
+            tuple(one.key[key] or "" for key in keys): one.portion() for one in groups
+        }
+        portions[()] = report.portion()
+    except (ValueError, KeyError, RecursionError, msgspec.MsgspecError) as error:
+        raise HarnessError(
+            f"{path} is not the output of `harness spend --json`: {one_line(error)}."
+        ) from None
+    if report.mode != mode:
+        raise HarnessError(f"{path} holds {report.mode} spend. Give --mode {report.mode}, or another file.")
+    since_ns, until_ns = (int(one.timestamp() * 1e9) if one else None for one in (report.since, report.until))
+    query = Query(since_ns=since_ns or 0, until_ns=until_ns or END_OF_TIME, mode=mode)
+    other = f"{path.name} was saved with other filters: {report.selected or 'none'}."
+    saved = Saved(path.name, query, keys if groups else [], portions, report.more_groups)
+    return saved, [] if report.selected in (None, selected) else [other]

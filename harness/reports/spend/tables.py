@@ -1,161 +1,139 @@
 """The report of `harness spend`."""
 
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
+from dataclasses import replace
 
-from rich.cells import cell_len
-
-from harness.ledger import TIME_KEYS, Group, canonical
-from harness.reports.ranking import in_dollars
+from harness.ledger import TIME_KEYS, Group, ScoreSum, canonical
+from harness.reports import sources
+from harness.reports.figures import in_dollars, size_of
+from harness.reports.money import Money, say
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Lead, Notes
-from harness.reports.render.table import Cell, Table
-from harness.reports.spend.change import Move, SpendChange
-from harness.reports.spend.traffic import Projection, Spend, score_text
+from harness.reports.render.table import Bar, Cell, Column, Getters, Link, Percent, Table
+from harness.reports.spend.against import Move, SpendChange
+from harness.reports.spend.totals import PART_KEYS, Projection, Spend
 
-_BAR_WIDTH = 16
-_SCORES_SHOWN = 3
-_EIGHTHS = " ▏▎▍▌▋▊▉"
-
-_Column = tuple[str, list[str]]  # a heading, and the text of each row
+_SCORES_SHOWN, _MOVERS = 3, 5
 
 
-def spend_blocks(
-    found: Spend, projection: Projection | None, narrowing: Sequence[str], width: int | None
-) -> list[Block]:
-    remarks = [*narrowing, *([projection.sentence] if projection else [])]
+def spend_blocks(found: Spend, projection: Projection | None, selected: Sequence[str]) -> list[Block]:
+    remarks = [*selected, *([projection.sentence] if projection else [])]
     if found.is_cut:
         which = "latest" if set(found.by) <= set(TIME_KEYS) else "first"
         remarks.append(f"These are the {which} {len(found.groups):,} groups; --limit lists more.")
-    return [Lead(found.headline), Notes(found.notes), _groups_table(found, width), Notes(remarks, "dim")]
+    notes = Notes([*found.notes, *found.hints])
+    return [Lead(found.headline), notes, groups_table(found), Notes(remarks, "quiet")]
 
 
-def change_blocks(found: Spend, change: SpendChange, narrowing: Sequence[str]) -> list[Block]:
-    remarks = [f"{found.headline}.", *narrowing, *change.notes]
-    tables = [_causes_table(change), _movers_table(change.movers)] if change.whole.before.turns else []
-    return [Lead(change.headline), Notes(found.notes), *tables, Notes(remarks, "dim")]
+def change_blocks(found: Spend, change: SpendChange, headline: str, selected: Sequence[str]) -> list[Block]:
+    tables = [causes_table(change), movers_table(change)] if change.whole.before.group.turns else []
+    remarks = Notes([say("{}.", found.headline), *selected, *change.notes], "quiet")
+    return [Lead(headline), Notes([*found.notes, *found.hints]), *tables, remarks]
 
 
-def _groups_table(found: Spend, width: int | None) -> Table:
-    """In a narrow terminal, the columns of tokens make room for the bars."""
-    rows = [*found.groups, *[found.total] * (len(found.groups) > 1)]
-    columns = _columns(found, rows)
-    dollars = in_dollars(found.total.totals)
-    *sizes, whole = (
-        one.totals.known_cost if dollars else Decimal(one.totals.known_tokens)
-        for one in (*found.groups, found.total)
+def groups_table(found: Spend) -> Table:
+    whole, by_part = found.total.totals, not set(PART_KEYS).isdisjoint([*found.by, *found.query.keys])
+    largest = max((size_of(one.totals, whole) for one in found.groups), default=0) or 1
+
+    def name(key: str) -> Getters[Group]:
+        def cell(group: Group) -> Cell:
+            if group is found.total:
+                return Cell("total" if key == found.by[0] else "")
+            return group_name(key, group.key[key], None if key in TIME_KEYS else Link("turns", group.key))
+
+        return {Column(key, key): cell}
+
+    def share(group: Group) -> Percent:
+        return Percent(size_of(group.totals, whole) / all_ if (all_ := size_of(whole, whole)) else None)
+
+    columns = {column: get for key in found.by for column, get in name(key).items()}
+    columns[Column(">turns", "turns")] = lambda group: group.turns
+    figures: Getters[Group] = cells.totals_columns(lambda g: g.totals, lambda g: found.money(g.totals))
+    for column, get in figures.items():
+        if not (by_part and column.title == "cached"):  # a source's cached part is not known
+            columns[column] = get
+    columns |= {
+        **cells.in_csv(mode=lambda _: found.query.mode),
+        **_miss_columns(found),
+        **_score_columns(found),
+    }
+    columns[">share" if in_dollars(whole) else ">of tokens"] = lambda g: "" if g is found.total else share(g)
+    columns[Column("", optional=True)] = lambda g: (
+        "" if g is found.total else Bar(max(0, size_of(g.totals, whole) / largest))
     )
-    shares = [wording.percent(size / whole if whole else None) for size in sizes]
-    columns.append((">share" if dollars else ">of tokens", shares))
-    for heading in (">cached", ">output", ">input"):
-        if _room(columns, width) < _BAR_WIDTH // 2:
-            columns = [column for column in columns if column[0] != heading]
-    room = min(max(_room(columns, width), 0), _BAR_WIDTH)
-    columns.append(("", [_bar(size, max(sizes), room) for size in sizes]))
+    return Table.of(found.groups, columns, total=found.total if len(found.groups) > 1 else None)
 
-    def cell(group: Group, heading: str, text: str) -> Cell:
-        unknown = heading == ">cost" and not group.totals.complete
-        return Cell(
-            text, "yellow" if unknown else "bold" if group is found.total else "" if heading else "cyan"
-        )
 
-    return Table(
-        [heading for heading, _ in columns],
-        [
-            [cell(group, heading, [*texts, ""][at]) for heading, texts in columns]
-            for at, group in enumerate(rows)
-        ],
+def _miss_columns(found: Spend) -> Getters[Group]:
+    def lost(group: Group) -> Money | str:
+        return replace(found.money(group.totals), known=group.missed_cost_usd) if group.missed_tokens else ""
+
+    raw: Getters[Group] = cells.in_csv(
+        missed_tokens=lambda g: g.missed_tokens, missed_cost_usd=lambda g: g.missed_cost_usd
     )
+    return {">lost to misses": lost, **raw} if "cache_miss" in map(canonical, found.by) else {}
 
 
-def _columns(found: Spend, rows: Sequence[Group]) -> list[_Column]:
-    keys = {canonical(key) for key in (*found.by, *found.query.where)}
-    names = [_names(group.key) or ["total", *[""] * len(found.by)] for group in rows]
-    spend = [cells.spend(group.totals) for group in rows]
-    columns = [(key, [row[at] for row in names]) for at, key in enumerate(found.by)]
-    columns.append((">turns", [f"{group.turns:,}" for group in rows]))
-    for at, heading in enumerate(cells.SPEND_HEADINGS):
-        if not (heading == ">cached" and "source" in keys):  # a source's cached part is not known
-            columns.append((heading, [row[at].text for row in spend]))
-    if "cache_miss" in map(canonical, found.by):
-        lost = [
-            wording.at_least(one.missed_cost_usd, complete=one.totals.complete) if one.missed_tokens else ""
-            for one in rows
-        ]
-        columns.append((">lost to misses", lost))
-    overall = found.scores_of(found.total)
-    for name in sorted(overall, key=lambda name: -overall[name].turns)[:_SCORES_SHOWN]:
-        scores = (found.scores_of(group).get(name) for group in rows)
-        columns.append((f">{name}", [score_text(score) if score else "" for score in scores]))
-    return columns
+def _score_columns(found: Spend) -> Getters[Group]:
+    """The commonest scores for people, and all of them for CSV."""
+    overall = {} if set(found.by) & set(PART_KEYS) else found.scores_of(found.total)
+
+    def shown(name: str) -> Getters[Group]:
+        def cell(group: Group) -> Cell:
+            score = found.scores_of(group).get(name)
+            link = None if set(group.key) & set(TIME_KEYS) else Link("turns", group.key, {"score": name})
+            return Cell(score_text(score), link=link) if score else Cell("")
+
+        return {Column(f">{name}"): cell}
+
+    def mean(name: str) -> Getters[Group]:
+        return {Column(None, f"score:{name}"): lambda g: getattr(found.scores_of(g).get(name), "mean", None)}
+
+    commonest = sorted(overall, key=lambda name: -overall[name].turns)[:_SCORES_SHOWN]
+    each = [*map(shown, commonest), *map(mean, sorted(found.scores_of(found.total)))]
+    return {column: get for getters in each for column, get in getters.items()}
 
 
-def _room(columns: Sequence[_Column], width: int | None) -> int:
-    used = sum(max(map(cell_len, [heading.removeprefix(">"), *texts])) + 2 for heading, texts in columns)
-    return width - used if width else _BAR_WIDTH
+def causes_table(change: SpendChange, *, most: int | None = None) -> Table:
+    keys = ", ".join(dict.fromkeys(key.removeprefix("tag:") for one in change.like_groups for key in one.key))
+    within = f", within each {keys}" if len(change.like_groups) > 1 else ""
+    return change.whole.change.table(f"Why{within} (input sources are estimates)", most=most)
 
 
-def _causes_table(change: SpendChange) -> Table:
-    known = "" if change.whole.complete else "known "
-    table = Table(("cause", ">tokens", f">{known}cost", ""), title="Why (input sources are estimates)")
-    causes = [cause for cause in change.causes if cause.cost_usd or cause.tokens]
-    largest = max((abs(cause.cost_usd) for cause in causes), default=Decimal(0))
-    for cause in causes:
-        tokens = "" if cause.tokens is None else f"{cause.tokens:+,}"
-        bar = Cell(_bar(abs(cause.cost_usd), largest), _colour(cause.cost_usd))
-        table.rows.append((cause.name, tokens, _signed(cause.cost_usd), bar))
-    if causes:
-        table.rows.append((Cell("total", "bold"), "", _signed(change.whole.known_change), ""))
-    return table
+def movers(change: SpendChange) -> list[Move]:
+    """The groups that moved most."""
+    return [one for one in change.moves if one.change.known.known or not one.change.comparable][:_MOVERS]
 
 
-def _movers_table(movers: Sequence[Move]) -> Table:
-    keys = movers[0].key if movers else ()
-    table = Table((*keys, ">turns", ">before", ">after", ">change"), title="What moved most")
-    for move in movers:
-        change = _signed(move.known_change) if move.complete else Cell(wording.UNKNOWN, "yellow")
-        costs = (wording.cost(side.totals) for side in (move.before, move.after))
-        table.rows.append(
-            (*_names(move.key), f"{move.before.turns:,} → {move.after.turns:,}", *costs, change)
-        )
-    return table
+def movers_table(change: SpendChange) -> Table:
+    """Each group leads to its own causes."""
 
+    def name(key: str) -> Getters[Move]:
+        return {Column(key): lambda move: group_name(key, move.key[key], Link("spend", move.key))}
 
-def group_rows(found: Spend) -> list[dict[str, object]]:
-    scores = sorted(found.scores_of(found.total))
-    by_miss = "cache_miss" in map(canonical, found.by)
-    return [
+    def cause(move: Move) -> str:
+        return next((sources.title(one.name) for one in move.change.leading()), "")
+
+    moved = movers(change)
+    return Table.of(
+        moved,
         {
-            **group.key,
-            "turns": group.turns,
-            **cells.spend_columns(group.totals),
-            "mode": found.query.mode,
-            **{name: getattr(group, name) for name in ("missed_tokens", "missed_cost_usd") if by_miss},
-            **{f"score:{name}": (one := found.scores_of(group).get(name)) and one.mean for name in scores},
-        }
-        for group in found.groups
-    ]
+            **{column: get for move in moved[:1] for key in move.key for column, get in name(key).items()},
+            Column(">turns", optional=True): lambda m: f"{m.before.group.turns:,} → {m.after.group.turns:,}",
+            Column(">before", optional=True): lambda move: move.change.before,
+            Column(">after", optional=True): lambda move: move.change.after,
+            ">change": lambda move: move.change.amount,
+            **({"largest cause": cause} if any(map(cause, moved)) else {}),
+        },
+        title="What moved most",
+    )
 
 
-def cause_rows(change: SpendChange) -> list[dict[str, object]]:
-    cost = "cost_usd" if change.whole.complete else "known_cost_usd"
-    return [{"cause": cause.name, "tokens": cause.tokens, cost: cause.cost_usd} for cause in change.causes]
+def group_name(key: str, value: str, link: Link | None = None) -> Cell:
+    """A key's value as people read it."""
+    return Cell((wording.model_name(value) if key == "model" else value) or "(none)", link=link, name=value)
 
 
-def _names(key: Mapping[str, str]) -> list[str]:
-    return [
-        (wording.model_name(value) if name == "model" else value) or "(none)" for name, value in key.items()
-    ]
-
-
-def _bar(size: Decimal, largest: Decimal, width: int = _BAR_WIDTH) -> str:
-    whole, eighths = divmod(round(8 * width * size / largest) if size > 0 else 0, 8)
-    return ("█" * whole + _EIGHTHS[eighths]).rstrip()
-
-
-def _colour(change: Decimal) -> str:
-    return "red" if change > 0 else "green" if change < 0 else ""
-
-
-def _signed(change: Decimal) -> Cell:
-    return Cell(wording.signed_money(change), _colour(change))
+def score_text(score: ScoreSum) -> str:
+    value = wording.percent(score.mean) if score.is_verdict else f"{score.mean:,.2f}"
+    return f"{value} of {score.turns:,}"

@@ -1,51 +1,131 @@
-"""The list that `harness turns` prints."""
+"""The list of turns across runs, with the cost of the calls that were selected."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
-from harness.ledger import TurnRow
-from harness.reports.figures import is_fine
+from harness.ledger import Ledger, Query, TurnRow, TurnSort
+from harness.records import Totals
+from harness.reports import documents
+from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
-from harness.reports.render.table import Cell, Table
+from harness.reports.render.table import Cell, Column, Getters, Link, Seconds, Table, Value
+from harness.reports.selection import borrowed_prices
+from harness.reports.spend.totals import MODE_NAMES, unknown_keys
 
 
-def turns_table(rows: Sequence[TurnRow]) -> Table:
-    """A column that no turn has a value in is left out."""
-    columns: dict[str, list[Cell]] = {
-        "turn": [Cell(row.span_id[:8]) for row in rows],
-        "started": [Cell(wording.moment(row.start_ns)) for row in rows],
-        **{name: [Cell(getattr(row, name)) for row in rows] for name in ("label", "user", "agent")},
-        ">cost": [cells.spend(row.totals)[-1] for row in rows],
-        ">time": [Cell(wording.duration(row.seconds)) for row in rows],
-        "stop reason": [Cell(row.stop_reason, "" if is_fine(row.stop_reason) else "red") for row in rows],
-        "failed tools": [Cell(", ".join(row.failed_tools), "red") for row in rows],
-        "scores": [Cell(_scores(row)) for row in rows],
-        "mode": [Cell("" if row.mode == "live" else row.mode, "yellow") for row in rows],
-    }
-    shown = {name: column for name, column in columns.items() if any(cell.text for cell in column)}
-    return Table(list(shown), list(zip(*shown.values(), strict=True)))
+@dataclass(frozen=True, kw_only=True)
+class TurnList:
+    rows: Sequence[TurnRow]
+    has_more: bool
+    what_ifs: Collection[str]  # the runs that borrowed a price
+    notes: Sequence[str]
 
+    def money(self, row: TurnRow, totals: Totals) -> Money:
+        return Money.of(totals, what_if=row.run_id in self.what_ifs and row.mode != "live")
 
-def turn_rows(rows: Sequence[TurnRow]) -> list[dict[str, object]]:
-    names = ("label", "mode", "conversation", "user", "agent", "model", "version")
-    return [
-        {
-            "run": row.run_id,
-            "started": wording.moment(row.start_ns),
-            **{name: getattr(row, name) for name in names},
-            **cells.spend_columns(row.totals),
-            **{
-                name: getattr(row, name)
-                for name in ("seconds", "cycles", "stop_reason", "trace_id", "span_id")
+    def table(self) -> Table:
+        """People see a column only if some turn has a value in it."""
+        rows = self.rows
+
+        def column(heading: str, csv: str | None, get: Callable[[TurnRow], Cell | Value]) -> Getters[TurnRow]:
+            values = (cell.value if isinstance(cell := get(row), Cell) else cell for row in rows)
+            return {Column(heading if any(values) else None, csv): get}
+
+        def turn(row: TurnRow) -> Cell:
+            return Cell(row.span_id[:8], link=Link("turn", options={"run": row.run_id, "turn": row.span_id}))
+
+        is_part = any(row.selected != row.totals for row in rows)
+        return Table.of(
+            rows,
+            {
+                "turn": turn,
+                Column(None, "run"): lambda row: row.run_id,
+                Column("started", "started"): lambda row: wording.moment(row.start_ns),
+                **column("label", "label", lambda row: row.label),
+                **cells.in_csv(mode=lambda row: row.mode, conversation=lambda row: row.conversation),
+                **column("user", "user", lambda row: row.user),
+                **column("agent", "agent", lambda row: row.agent),
+                **cells.in_csv(model=lambda row: row.model, version=lambda row: row.version),
+                **cells.totals_columns(
+                    lambda r: r.selected,
+                    lambda r: self.money(r, r.selected),
+                    tokens=False,
+                ),
+                Column(">whole turn" if is_part else None): lambda row: self.money(row, row.totals),
+                Column(">time", "seconds"): lambda row: Seconds(row.seconds),
+                Column(">cycles", "cycles"): lambda row: row.cycles,
+                Column("stop reason", "stop_reason"): lambda row: cells.stop_reasons({row.stop_reason: 1}),
+                **cells.in_csv(trace_id=lambda row: row.trace_id, span_id=lambda row: row.span_id),
+                **column("failed tools", "failed_tools", lambda row: Cell(" ".join(row.failed_tools), "bad")),
+                **column("scores", "scores", _scores),
+                **column(">repeated", "repeated_calls", lambda row: row.repeated_calls),
+                **column("mode", None, lambda row: Cell("" if row.mode == "live" else row.mode, "unsure")),
+                Column(None, "turn_cost_usd"): lambda row: row.totals.cost_usd,
             },
-            "failed_tools": " ".join(row.failed_tools),
-            "scores": _scores(row),
-        }
-        for row in rows
-    ]
+        )
+
+    def document(self) -> list[documents.Document]:
+        names = ("label", "mode", "agent", "model", "version", "user", "conversation", "stop_reason")
+        figures = ("seconds", "cycles", "tool_calls", "repeated_calls", "failed_tools", "scores")
+        return [
+            {
+                "span_id": row.span_id,
+                "trace_id": row.trace_id,
+                "run": row.run_id,
+                "started": documents.time_text(row.start_ns),
+                **{name: getattr(row, name) or None for name in names},
+                **documents.spend(row.totals),
+                "selected": documents.spend(row.selected),
+                "what_if": self.money(row, row.totals).what_if,
+                **{name: getattr(row, name) for name in figures},
+            }
+            for row in self.rows
+        ]
 
 
-def _scores(row: TurnRow) -> str:
-    return " ".join(
+def turn_list(
+    ledger: Ledger,
+    query: Query,
+    *,
+    sort: TurnSort = "started",
+    descending: bool = True,
+    offset: int = 0,
+    limit: int,
+) -> TurnList:
+    found = ledger.list_turns(query, sort=sort, descending=descending, offset=offset, limit=limit + 1)
+    rows = found[:limit]
+    borrowed = {run: ledger.find(run).priced_as for run in {row.run_id for row in rows if row.mode != "live"}}
+    notes = wording.marks((), {name for names in borrowed.values() for name in names})
+    if rows and sort == "cost" and query.complete is None and not rows[0].totals.complete:
+        notes.append(say("A cost with an unknown part sorts first; `--cost known` leaves those turns out."))
+    if not rows:
+        notes += ["No stored turn matches.", *unknown_keys(ledger, list(query.where))]
+        notes += ["Text is stored only with HARNESS_CAPTURE_CONTENT=true."] * bool(query.text)
+        if pruned := ledger.pruned_turns(query, ["conversation"]):
+            notes.append(f"Up to {wording.plural(pruned, 'pruned turn')} could not be searched.")
+    what_ifs = {run for run, names in borrowed.items() if names}
+    return TurnList(rows=rows, has_more=len(found) > limit, what_ifs=what_ifs, notes=notes)
+
+
+def turns_total(ledger: Ledger, query: Query) -> str:
+    """What all the selected calls cost, as `spend` counts them, with each mode apart."""
+    groups, what_if = ledger.spend(query, ["mode"]), bool(borrowed_prices(ledger, query))
+    sentences: list[str] = []
+    for one in groups:
+        mode, turns = one.key["mode"], wording.plural(one.turns, "turn")
+        cost = Money.of(one.totals, what_if=what_if and mode != "live")
+        sentences.append(say("{}: {} for {}.", MODE_NAMES[mode], cost, turns))
+    if ledger.pruned_until_ns() > query.since_ns and (pruned := ledger.pruned_turns(query, ["conversation"])):
+        includes = "includes" if not ledger.pruned_turns(query) else "lacks"
+        sentences.append(
+            f"That {includes} up to {wording.plural(pruned, 'pruned turn')}, which cannot be listed."
+        )
+    return joined(sentences if groups else [])
+
+
+def _scores(row: TurnRow) -> Cell:
+    words = [
         f"{name}={str(value).lower() if isinstance(value, bool) else f'{value:g}'}"
         for name, value in row.scores.items()
-    )
+    ]
+    return Cell(" ".join(words), "bad" if any(value is False for value in row.scores.values()) else "")

@@ -1,10 +1,10 @@
-"""What some traffic cost, across runs: its total, its groups, and the month at its pace."""
+"""What some traffic cost, across runs: its total, its groups, its course in time, and the month ahead."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import date, datetime, timedelta
 
 from harness.ledger import (
     END_OF_TIME,
@@ -20,15 +20,17 @@ from harness.ledger import (
     round_up,
 )
 from harness.records import Totals
+from harness.reports.money import Money, say
 from harness.reports.render import wording
 from harness.reports.savings.misses import SEEN_LIVE_NOTE
+from harness.reports.selection import borrowed_prices
 
 DAY_NS = 86_400 * 10**9
 MODE_NAMES = {"live": "Live spend", "replay": "Replays", "what_if": "What-ifs"}
-_NOT_A_BILL = {
-    "replay": "Replay: the model's replies came from recordings, and nothing was spent.",
-    "what_if": "What-if: these are the same tokens at another model's list price, and no bill.",
-}
+PART_KEYS = ("source", "token_type")  # they split a call, so nearly every turn is in every group
+# The longest span, in days, that each unit is used for.
+_UNITS = (("hour", 3), ("day", 93), ("week", 700))
+_STEPS = {"hour": timedelta(minutes=30), "day": timedelta(hours=12)}
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,15 @@ class Projection:
     """The month so far, and its remaining days at the mean daily cost of the days shown."""
 
     month: str
-    so_far_usd: Decimal
-    cost_usd: Decimal
-    complete: bool
+    so_far: Money
+    cost: Money
 
     @property
     def sentence(self) -> str:
         name = date.fromisoformat(f"{self.month}-01").strftime("%B")
-        so_far = wording.at_least(self.so_far_usd, complete=self.complete)
-        return (
-            f"Projection: at this pace, {name} will cost {'about' if self.complete else 'at least'} "
-            f"{wording.money(self.cost_usd)} ({so_far} so far)."
-        )
+        about = "about" if self.cost.complete else "at least"
+        words = "Projection: at this pace, {} will cost {} {} ({} so far)."
+        return say(words, name, about, Money(self.cost.known), self.so_far)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,28 +58,55 @@ class Spend:
     is_cut: bool  # there are more groups, which the total includes
     scores: Mapping[tuple[str, ...], Mapping[str, ScoreSum]]  # by a group's key values; () for the total
     notes: Sequence[str]
+    hints: Sequence[str]  # options that would find turns, if there are none
     pruned_turns: int  # at most how many the groups lack
+    what_if: bool
 
     @property
     def headline(self) -> str:
-        turns = wording.plural(self.total.turns, "turn")
-        cost = wording.cost(self.total.totals)
-        return f"{MODE_NAMES[self.query.mode or 'live']} {period(self.query)}: {cost} for {turns}"
+        name, turns = MODE_NAMES[self.query.mode or "live"], wording.plural(self.total.turns, "turn")
+        return say("{} {}: {} for {}", name, period(self.query), self.money(self.total.totals), turns)
+
+    def money(self, totals: Totals) -> Money:
+        return Money.of(totals, what_if=self.what_if)
 
     def scores_of(self, group: Group) -> Mapping[str, ScoreSum]:
         return self.scores.get(tuple(group.key.values()), {})
 
 
+@dataclass(frozen=True)
+class Slot:
+    """One hour, day, week or month."""
+
+    name: str
+    since_ns: int
+    until_ns: int
+    total: Group
+    parts: Mapping[str, Totals]  # by the value of the key
+
+    @property
+    def rest(self) -> Totals:
+        """What the total has beyond its parts."""
+        return self.total.totals + sum(self.parts.values(), Totals()) * -1
+
+
+@dataclass(frozen=True)
+class Series:
+    unit: str
+    by_time: Spend
+    slots: Sequence[Slot]  # those with no turns too
+
+
 def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = None) -> Spend:
-    """Keeps the `limit` costliest groups, or the latest ones if time is the only key."""
+    """Adds up a query by some keys. It keeps the `limit` costliest groups, or the latest if all are times."""
     query = replace(query, mode=query.mode or "live")  # modes are never added together
     times = [key for key in by if key in TIME_KEYS]
     only_times = len(times) == len(by)
     pruned = ledger.pruned_turns(query, by)  # first, so that only one thread upgrades an old ledger
-    by_source = "source" in map(canonical, by)
+    by_part = not set(by).isdisjoint(PART_KEYS)
     with ThreadPoolExecutor(1) as pool:  # the database works without the GIL
         grouped = pool.submit(ledger.spend, query, by, None if only_times or not limit else limit + 1)
-        scores = {} if by_source else ledger.scores(query, by)  # nearly every turn has every source
+        scores = {} if by_part else ledger.scores(query, by)
         scores[()] = _overall(scores) if only_times else ledger.scores(query).get((), {})
         # Times are not cut short and share no turn, so they give the total without a second pass.
         total = added(grouped.result()) if only_times and not pruned else ledger.total(query)
@@ -88,10 +114,11 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
     is_cut = limit is not None and len(groups) > limit
     groups = sorted(groups if only_times else groups[:limit], key=lambda one: [one.key[key] for key in times])
     groups = groups[-limit:] if limit else groups
-    if by_source:
+    if by_part:
         groups = _without_usage(groups, total)
     if pruned:
         total, groups = lacking(total, ledger.pruned_turns(query)), _marked(ledger, query, by, groups, pruned)
+    priced_as = borrowed_prices(ledger, query)
     return Spend(
         query=query,
         by=by,
@@ -100,17 +127,20 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         is_cut=is_cut,
         scores=scores,
         notes=[
+            *wording.marks([query.mode or ""], priced_as),
             *_cost_notes(query, by, total),
             *_pruning_notes(by, total, pruned),
             *_score_notes(ledger, query, scores[()]),
-            *_selection_notes(ledger, query, by, total),
+            *_key_notes(ledger, [*by, *query.where, *query.without]),
         ],
+        hints=[] if total.turns else _hints(ledger, query),
         pruned_turns=pruned,
+        what_if=bool(priced_as),
     )
 
 
 def projection(ledger: Ledger, by_day: Spend, now_ns: int) -> Projection | None:
-    """The pace is that since the first day with spend, and a part of a day counts as a whole one."""
+    """This month's cost at the pace since the first day with spend. A part of a day counts as a whole one."""
     if not (by_day.groups and by_day.total.totals.known_cost):
         return None
     month = datetime.fromtimestamp(now_ns / 1e9).strftime("%Y-%m")
@@ -120,7 +150,32 @@ def projection(ledger: Ledger, by_day: Spend, now_ns: int) -> Projection | None:
     elapsed_ns = max(now_ns - bounds_of("day", by_day.groups[0].key["day"])[0], DAY_NS)
     to_come = by_day.total.totals.known_cost * (end_ns - now_ns) / elapsed_ns
     complete = so_far.complete and by_day.total.totals.complete
-    return Projection(month, so_far.known_cost, round(so_far.known_cost + to_come, 6), complete)
+    return Projection(month, Money.of(so_far), Money(round(so_far.known_cost + to_come, 6), complete))
+
+
+def series(ledger: Ledger, query: Query, now_ns: int) -> Series:
+    """The spend in a unit of time that suits the period. A run or a long period is cut to its days."""
+    since_ns, until_ns = query.since_ns, min(query.until_ns, now_ns)
+    if query.run_id or until_ns - since_ns > 93 * DAY_NS:
+        days = sorted(group.key["day"] for group in ledger.spend(query, ["day"]))
+        since_ns = max(since_ns, bounds_of("day", days[0])[0]) if days else until_ns
+        until_ns = min(until_ns, bounds_of("day", days[-1])[1]) if days else until_ns
+    unit = next((unit for unit, days in _UNITS if until_ns - since_ns <= days * DAY_NS), "month")
+    by_time = spend(ledger, query, [unit])
+    totals = {group.key[unit]: group for group in by_time.groups}
+    names = sorted({*_slot_names(unit, since_ns, until_ns), *totals})
+    slots = [Slot(name, *bounds_of(unit, name), totals.get(name, Group()), {}) for name in names]
+    return Series(unit, by_time, slots)
+
+
+def split(ledger: Ledger, whole: Series, key: str, values: Sequence[str]) -> Series:
+    """Gives each slot its parts for these values of the key."""
+    query = whole.by_time.query
+    parts: defaultdict[str, dict[str, Totals]] = defaultdict(dict)
+    for group in ledger.spend(query if key in query.where else query.having(key, *values), [whole.unit, key]):
+        if group.key[key] in values:
+            parts[group.key[whole.unit]][group.key[key]] = group.totals
+    return replace(whole, slots=[replace(slot, parts=parts[slot.name]) for slot in whole.slots])
 
 
 def period(query: Query) -> str:
@@ -128,11 +183,6 @@ def period(query: Query) -> str:
     if query.until_ns == END_OF_TIME:
         return f"since {since}" if query.since_ns else "of all time"
     return f"from {since} until {until}" if query.since_ns else f"until {until}"
-
-
-def score_text(score: ScoreSum) -> str:
-    value = wording.percent(score.mean) if score.is_verdict else f"{score.mean:,.2f}"
-    return f"{value} of {score.turns:,}"
 
 
 def unknown_keys(ledger: Ledger, keys: Sequence[str]) -> list[str]:
@@ -156,7 +206,7 @@ def lacking(group: Group, pruned_turns: int) -> Group:
 def _marked(
     ledger: Ledger, query: Query, by: Sequence[str], groups: Sequence[Group], pruned: int
 ) -> list[Group]:
-    """Of groups by time, the late ones lack nothing. Often only those at the two ends of the period do."""
+    """Marks the groups that may lack pruned turns. By time, that is often only the first and the last."""
     inner = replace(query, since_ns=round_up(query.since_ns), until_ns=round_down(query.until_ns))
     inner_lacks, until_ns = ledger.pruned_turns(inner, by), ledger.pruned_until_ns()
 
@@ -182,19 +232,18 @@ def _overall(scores: Mapping[tuple[str, ...], Mapping[str, ScoreSum]]) -> dict[s
 
 
 def _without_usage(groups: Sequence[Group], total: Group) -> list[Group]:
-    """A call that reported no usage has no sources, so it may be missing from any of them."""
+    """Marks every part of a cost with the calls that reported no usage, which may be missing from any."""
     missing = total.totals.calls_without_usage
     return [replace(one, totals=replace(one.totals, calls_without_usage=missing)) for one in groups]
 
 
 def _cost_notes(query: Query, by: Sequence[str], total: Group) -> list[str]:
-    notes = [_NOT_A_BILL.get(query.mode or ""), wording.missing(total.totals)]
-    if "source" in (*by, *query.where):
+    notes = [wording.missing(total.totals)]
+    if "source" in (*by, *query.keys):
         notes.append(wording.ESTIMATE_NOTE)
-    if "cache_miss" in map(canonical, [*by, *query.where]):
+    if "cache_miss" in (*map(canonical, by), *query.keys):
         notes.append(SEEN_LIVE_NOTE)
-    # A stored turn keeps its price, so the advice for `show` does not apply.
-    return [note.replace(" (give one with --prices FILE)", "") for note in notes if note]
+    return [note for note in notes if note]
 
 
 def _pruning_notes(by: Sequence[str], total: Group, pruned: int) -> list[str]:
@@ -217,14 +266,29 @@ def _score_notes(ledger: Ledger, query: Query, scores: Mapping[str, ScoreSum]) -
     return ["The scores leave out pruned turns."] if lacks_some else []
 
 
-def _selection_notes(ledger: Ledger, query: Query, by: Sequence[str], total: Group) -> list[str]:
-    notes = unknown_keys(ledger, [*by, *query.where])
-    for key in {*by, *query.where} & set(KEYS) & set(ledger.tag_names()):
-        notes.append(f"{key} is the harness's own key here. For your tag of that name, say tag:{key}.")
-    if not total.turns:
-        for other in ledger.spend(replace(query, mode=None), ["mode"]):
-            mode = other.key["mode"]
-            notes.append(f"--mode {mode} has {wording.plural(other.turns, 'turn')} in this period.")
-        if ever := ledger.total(replace(query, since_ns=0, until_ns=END_OF_TIME)).turns:
-            notes.append(f"--since all has {wording.plural(ever, 'turn')}.")
-    return notes
+def _key_notes(ledger: Ledger, keys: Sequence[str]) -> list[str]:
+    both = sorted(set(keys) & set(KEYS) & set(ledger.tag_names()))
+    twofold = "{} is the harness's own key here. For your tag of that name, say `tag:{}`."
+    return [*unknown_keys(ledger, keys), *(say(twofold, key, key) for key in both)]
+
+
+def _hints(ledger: Ledger, query: Query) -> list[str]:
+    hints = [
+        f"--mode {other.key['mode']} has {wording.plural(other.turns, 'turn')} in this period."
+        for other in ledger.spend(replace(query, mode=None), ["mode"])
+    ]
+    if ever := ledger.total(replace(query, since_ns=0, until_ns=END_OF_TIME)).turns:
+        hints.append(f"--since all has {wording.plural(ever, 'turn')}.")
+    return hints if ledger.page_of_runs(0, 1)[1] else ["The ledger is empty. `harness demo` makes two runs."]
+
+
+def _slot_names(unit: str, since_ns: int, until_ns: int) -> set[str]:
+    step_ns = int(_STEPS.get(unit, timedelta(days=3)).total_seconds()) * 10**9
+    times = [*range(since_ns, until_ns, step_ns), *([until_ns - 1] if since_ns < until_ns else [])]
+    return {_slot_name(unit, datetime.fromtimestamp(time_ns // 10**9)) for time_ns in times}
+
+
+def _slot_name(unit: str, moment: datetime) -> str:
+    if unit == "week":
+        moment -= timedelta(days=moment.weekday())
+    return moment.strftime({"hour": "%Y-%m-%d %H:00", "month": "%Y-%m"}.get(unit, "%Y-%m-%d"))
