@@ -1,0 +1,3 @@
+from tests.ledger.conftest import ledger, postgres
+
+__all__ = ["ledger", "postgres"]
