@@ -59,3 +59,10 @@ def test_a_signal_reaches_the_program():
 
 def test_a_program_that_does_not_exist_is_named():
     assert "Cannot start no-such-program" in harness("exec", "--", "no-such-program", exit_code=2).stderr
+
+
+def test_a_limit_that_cannot_be_read_keeps_the_program_from_starting(monkeypatch):
+    for name, value in (("HARNESS_MAX_REPEATS", "2.5"), ("HARNESS_BUDGETS", "20 per fortnight")):
+        monkeypatch.setenv(name, value)
+
+        assert name in harness("exec", "--", "no-such-program", exit_code=2).stderr

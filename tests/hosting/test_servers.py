@@ -16,6 +16,8 @@ from tests.collector import http_collector
 from tests.command_line import harness_json
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 UVICORN = "-m uvicorn --port {port} --log-level warning tests.hosting.apps:"
 GUNICORN = "-m gunicorn --bind 127.0.0.1:{port} --no-control-socket tests.hosting.apps:"
 # Each with the exit status that it has without the harness.

@@ -12,6 +12,8 @@ from tests.collector import http_collector
 from tests.command_line import harness_json
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 LONG_TURN = """
 import os, signal, threading, time
 from strands import tool
@@ -39,9 +41,15 @@ def stored():
     [
         "long_turn([Harness()])('Hello')",
         "import asyncio; asyncio.run(long_turn([Harness()]).invoke_async('Hello'))",
-        "t = threading.Thread(target=lambda: long_turn([Harness()])('Hello')); t.start(); t.join()",
+        "h = Harness(); t = threading.Thread(target=lambda: long_turn([h])('Hello')); t.start(); t.join()",
+        # As uvicorn does when it has drained.
+        "default = signal.signal(15, lambda *_: (signal.signal(15, default), signal.raise_signal(15)));"
+        "long_turn([Harness()])('Hello')",
+        "import multiprocessing; h = Harness(); work = lambda: long_turn([h])('Hello');"
+        "w = multiprocessing.get_context('fork').Process(target=work); w.start(); w.join();"
+        "os.kill(os.getpid(), -w.exitcode); time.sleep(600)",
     ],
-    ids=["plain", "async", "made on a thread"],
+    ids=["plain", "async", "on a thread", "handed back", "in a forked worker"],
 )
 def test_a_running_turn_is_stored_and_exported_as_unfinished(python, ending):
     with http_collector() as collector:
@@ -141,30 +149,21 @@ def test_a_setting_turns_it_off(python):
     assert (done.returncode, stored()) == (-signal.SIGTERM, [])
 
 
-def test_the_applications_own_handler_sees_the_default_and_decides(python):
-    program = (
-        """
-    from signal import signal as unwrapped
-    """
-        + WITH_HARNESS.replace("\n", "\n    ")
-        + """
+def test_the_applications_own_handler_may_call_ours_and_still_decides(python):
+    program = WITH_HARNESS + textwrap.dedent("""
     agent = agent_with("One", "Two", hooks=[Harness()])
-    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
     def drain(number, frame):
         if callable(earlier):
             earlier(number, frame)
         print("draining")
 
-    earlier = unwrapped(signal.SIGTERM, drain)
+    earlier = signal.signal(signal.SIGTERM, drain)
     agent("Hello")
     os.kill(os.getpid(), signal.SIGTERM)
     agent("Still served")
-    assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is drain
-    assert signal.signal(signal.SIGTERM, drain) is signal.SIG_DFL
     raise SystemExit(7)
-    """
-    )
+    """)
     done = python(program, check=False)
 
     assert (done.returncode, done.stdout, stored()) == (7, "draining\n", [("end_turn", 100)] * 2)
