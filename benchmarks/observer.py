@@ -64,6 +64,17 @@ def harness_without_ledger_or_log():
     return harness(ledger=False, log="off")
 
 
+def harness_flushing_each_turn():
+    return harness(flush_each_turn=True)
+
+
+def harness_as_on_lambda():
+    sys.stdout = os.fdopen(os.dup(1), "w")  # the figures keep the pipe, and the ledger's lines get a file
+    os.dup2(os.open(f"{os.environ['HARNESS_HOME']}/stdout", os.O_WRONLY | os.O_CREAT), 1)
+    os.environ |= {"AWS_LAMBDA_FUNCTION_NAME": "bench", "HARNESS_FINGERPRINT_KEY": "0123456789abcdef"}
+    return harness(log="off")
+
+
 def harness_on_global_provider():
     strands()
     return harness()

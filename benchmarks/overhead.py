@@ -29,7 +29,10 @@ OURS = (
     "harness_with_content",
     "harness_on_global_provider",
     "harness_without_ledger_or_log",
+    "harness_flushing_each_turn",
+    "harness_as_on_lambda",
 )
+COMPARED = ("harness", "harness_on_global_provider")  # with an earlier release
 PEERS = ("openinference", "agento11y")
 SHORT, LONG, STREAM = (3, 100, 20), (40, 5, 20), (1, 10, 2000)  # cycles, turns a round, words in the answer
 QUICK = ((SHORT, 11), (LONG, 5), ((1, 3, 2000), 5))  # each load, and its rounds
@@ -145,7 +148,7 @@ def main():
         print_cold_starts({"harness": ROOT} | ({EARLIER + "harness": against} if against else {}))
         return
     pythons = dict.fromkeys(("unobserved", "strands", "harness", *arguments.only), sys.executable)
-    pythons |= {EARLIER + name: sys.executable for name in pythons if against and name.startswith("harness")}
+    pythons |= {EARLIER + name: sys.executable for name in COMPARED if against and name in pythons}
     pythons |= dict.fromkeys(PEERS if arguments.peers else (), arguments.peers)
     plan = QUICK if arguments.quick else [(load, arguments.rounds) for load in (SHORT, LONG, STREAM)]
     *turns, (stream, stream_rounds) = plan
