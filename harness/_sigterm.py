@@ -47,7 +47,9 @@ def can_deliver_later() -> bool:
     if not _Stop.enabled or os.name != "posix":  # Windows has no SIGTERM to handle
         return True
     handler = signal.getsignal(signal.SIGTERM)
-    return handler is signal.SIG_IGN or (isinstance(handler, _Handler) and not _has_green_threads())
+    if not isinstance(handler, _Handler):
+        return handler is signal.SIG_IGN
+    return _is_wanted_over(handler.previous, in_call=False)  # that is, it stays when the agent returns
 
 
 def arm() -> None:
@@ -57,7 +59,7 @@ def arm() -> None:
     present = signal.getsignal(signal.SIGTERM)
     ours = isinstance(present, _Handler)
     below = present.previous if isinstance(present, _Handler) else present
-    if (wanted := _is_wanted_over(below)) != ours:
+    if (wanted := _is_wanted_over(below, in_call=bool(_Stop.calls))) != ours:
         with suppress(ValueError):  # a subinterpreter has no signals
             _set_handler(_Handler(below) if wanted else below)
 
@@ -83,13 +85,14 @@ def _set_handler(handler: Any) -> None:
     getattr(signal.signal, "harness_wrapped", signal.signal)(signal.SIGTERM, handler)
 
 
-def _is_wanted_over(handler: object) -> bool:
+def _is_wanted_over(handler: object, *, in_call: bool) -> bool:
+    """Whether our handler belongs in front of this one."""
     if not _Stop.enabled or os.name != "posix" or _has_green_threads():
         return False
     if handler is signal.SIG_DFL:
         # Python misses a signal that comes just as it starts to wait, or that comes in a long call into C.
         # A pool would wait for ever for such a worker, so a worker has the handler only while an agent runs.
-        return bool(_Stop.calls) or not (_skips_atexit() or multiprocessing.parent_process())
+        return in_call or not (_skips_atexit() or multiprocessing.parent_process())
     return callable(handler)
 
 
