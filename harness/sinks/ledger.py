@@ -96,11 +96,7 @@ class LedgerSink:
         self.ledger.write(
             [(run, record) for run, record in items if isinstance(record, Turn)],
             new_scores=[record for _, record in items if isinstance(record, Score)],
-            measurements=[
-                (name, labels, sums.total)
-                for (name, labels), sums in counted.series.items()
-                if name in ("harness_scores", "harness_dropped", "harness_internal_errors")
-            ],
+            counted=counted,
             max_bytes=self._max_bytes,
             keep_to_cap=True,
             on_bad=bad.append,
