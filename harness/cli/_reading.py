@@ -10,7 +10,7 @@ from harness._text import printable
 from harness.cli._filters import conversation_option, since_option, until_option, where_option
 from harness.cli._output import Output, open_ledger, options, output_options, write_file
 from harness.errors import HarnessError
-from harness.reports.compare.baseline import read_baseline
+from harness.reports.compare.gate import read_baseline
 from harness.reports.figures import has_captured_text
 from harness.reports.filters import Filters, choose
 from harness.reports.selection import GroupBy, Selection, load, priced

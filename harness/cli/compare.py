@@ -6,23 +6,18 @@ import click
 
 from harness._text import printable
 from harness.cli._memory import gc_paused
-from harness.cli._output import open_ledger, write_file
-from harness.cli._reading import Reading, is_baseline, reading_options, write_html
-from harness.ledger import Query
-from harness.reports import documents, overview
-from harness.reports.compare import tables as comparisons
-from harness.reports.compare.alignment import is_scripted
-from harness.reports.compare.baseline import baseline_text
-from harness.reports.compare.check_tables import check_summary
-from harness.reports.compare.comparison import Comparison, compare
+from harness.cli._output import write_file
+from harness.cli._reading import Reading, reading_options, write_html
+from harness.reports import documents
+from harness.reports.compare import tables
+from harness.reports.compare.comparison import Comparison, compare, load_runs
 from harness.reports.compare.document import comparison_document
-from harness.reports.compare.gate import Gate, caveats
-from harness.reports.compare.run_sums import LongRun, long_run
-from harness.reports.filters import choose
+from harness.reports.compare.gate import Gate, baseline_text, caveats
+from harness.reports.money import say
 from harness.reports.render.blocks import Block
 from harness.reports.render.table import Table
-from harness.reports.selection import Selection, load
-from harness.reports.show import tables as runs
+from harness.reports.selection import LOADED_WHOLE
+from harness.reports.show.tables import groups_table
 
 _LISTED_IN_JSON = 25_000  # turns of one run
 
@@ -34,7 +29,7 @@ _LISTED_IN_JSON = 25_000  # turns of one run
     "--fail-above",
     metavar="LIMIT",
     multiple=True,
-    help="Exit 1 if a run fails a check that the first passed, "
+    help="Exit 1 if a run loses a check, an answer or a tool that the first had, "
     "or is costlier by over 10%, 0.05 (dollars), 500tokens or 10%tokens.",
 )
 @click.option(
@@ -52,7 +47,7 @@ _LISTED_IN_JSON = 25_000  # turns of one run
     "--all/--sample",
     "read_all",
     default=None,
-    help=f"Whether to load every turn of a service's run of over {overview.LOADED_WHOLE:,}. "
+    help=f"Whether to load every turn of a service's run of over {LOADED_WHOLE:,}. "
     "Totals and causes are exact either way.",
 )
 @gc_paused()
@@ -66,25 +61,24 @@ def command(
 ) -> None:
     """Say why runs differ in cost and whether their checks still pass, or compare one run's turns.
 
-    The first RUN is the baseline, and may be a baseline file.
+    The first RUN is the baseline, and may be a baseline file. A scenario's runs are judged as from a cold
+    cache, so that the verdict does not depend on what ran just before.
     """
     reading, gates = Reading(**options), [Gate.parse(limit, per_turn=per_turn) for limit in fail_above]
-    loaded = _load(reading, names or ["last"], read_all=True if save_baseline else read_all)
-    comparison = compare([run for run, _ in loaded])
+    most: int | None = _LISTED_IN_JSON if reading.as_json and read_all is None else LOADED_WHOLE
+    if read_all or save_baseline or (reading.as_csv and not reading.by):
+        most = None
+    runs = load_runs(lambda name, most: reading.choose(name, most=most)[0], names or ["last"], most)
+    comparison = compare(runs)
     failures = list(dict.fromkeys(failure for gate in gates for failure in gate.failures(comparison)))
     if reading.html:
         from harness.web.files import comparison_file  # the templates take a moment to load
 
-        notes = [*reading.filters.notes, *(f"Gate failed: {failure}" for failure in failures)]
+        notes = [*reading.filters.notes, *(say("Gate failed: {}", failure) for failure in failures)]
         page = comparison_file(comparison, by=None if comparison.sampled else reading.by, notes=notes)
-        write_html(reading.html, page, [side.selection for side in comparison.sides])
-    sides = zip(comparison.sides, loaded, strict=True)
-    grouped = {
-        side.name: load(open_ledger(), q, most=0) if side.sampled else side.selection
-        for side, (_, q) in sides
-    }
+        write_html(reading.html, page, runs)
     gate = {"gate": {"passed": not failures, "failures": failures}} if gates else {}
-    _print(reading, comparison, grouped, gate)
+    _print(reading, comparison, gate)
     for failure in failures:
         click.echo(f"Gate failed: {printable(failure)}", err=True)
     if failures:
@@ -98,56 +92,27 @@ def command(
     elif gates:
         click.echo("Gate passed.", err=True)
     if save_baseline:
-        write_file(save_baseline, baseline_text(loaded[-1][0]))
+        write_file(save_baseline, baseline_text(runs[-1]))
         click.echo(
             f"Wrote {save_baseline}. Gate with: harness compare {save_baseline} last --fail-above 10%",
             err=True,
         )
 
 
-def _load(reading: Reading, names: Sequence[str], *, read_all: bool | None) -> list[tuple[Selection, Query]]:
-    """Each run with the query that selects it. The database adds up a long run of a service."""
-    needs_turns = reading.price_as or reading.prices or (reading.as_csv and not reading.by)
-    if read_all or needs_turns or any(map(is_baseline, names)):
-        return [(reading.load(name), Query()) for name in names]
-    most = _LISTED_IN_JSON if reading.as_json and read_all is None else overview.LOADED_WHOLE
-    ledger, loaded = open_ledger(), []
-    for name in names:
-        query, summary = choose(ledger, name, reading.filters)[0], ledger.find(name)
-        is_long = summary.turns > most and ledger.count_turns(query) > most
-        run = long_run(ledger, summary, query) if is_long else reading.load(name)
-        loaded.append((run, query))
-    runs = [run for run, _ in loaded]
-    if any(isinstance(run, LongRun) for run in runs) and any(is_scripted(runs[0], run) for run in runs):
-        return _load(reading, names, read_all=True)  # every check needs its partner
-    return loaded
-
-
-def _print(
-    reading: Reading,
-    comparison: Comparison,
-    grouped: Mapping[str, Selection],
-    extra: Mapping[str, object],
-) -> None:
-    by = reading.by
+def _print(reading: Reading, comparison: Comparison, extra: Mapping[str, object]) -> None:
+    by, billed = reading.by, {side.name: side.billed for side in comparison.sides}
 
     def document() -> object:
-        groups = (
-            {"groups": {name: documents.groups(one.groups(by)) for name, one in grouped.items()}}
-            if by
-            else {}
-        )
-        return comparison_document(comparison) | groups | dict(extra)
+        groups = {name: documents.groups(run.groups(by)) for name, run in billed.items()} if by else None
+        return comparison_document(comparison) | ({"groups": groups} if by else {}) | dict(extra)
 
-    def rows() -> Table | Sequence[dict[str, object]]:
-        if by:
-            return runs.groups_table(grouped, by)
-        return comparisons.comparison_rows(comparison)
+    def rows() -> Table:
+        return groups_table(billed, by) if by else tables.csv_table(comparison)
 
     def page(_: int | None) -> Sequence[Block]:
         if not by:
-            return comparisons.comparison_report(comparison, limit=reading.limit)
-        tables = (runs.groups_table({name: one}, by, name) for name, one in grouped.items())
-        return [*comparisons.comparison_heading(comparison), *check_summary(comparison), *tables]
+            return tables.comparison_report(comparison, limit=reading.limit)
+        groups = (groups_table({side.name: side.selection}, by, side.name) for side in comparison.sides)
+        return [*tables.comparison_heading(comparison), *tables.check_summary(comparison), *groups]
 
     reading.output.print(document=document, rows=rows, page=page)

@@ -8,10 +8,14 @@ import click
 
 from harness.cli._driving import DEFAULT_AGENT
 from harness.cli._output import console, json_option, print_json
-from harness.reports.compare.check_tables import check_details, check_summary
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
-from harness.reports.compare.tables import comparison_details, comparison_heading
+from harness.reports.compare.tables import (
+    check_details,
+    check_summary,
+    comparison_details,
+    comparison_heading,
+)
 from harness.reports.render.blocks import Lead, print_blocks
 from harness.reports.render.table import text
 from harness.scenarios.scenario import read_scenario

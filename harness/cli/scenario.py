@@ -12,7 +12,6 @@ from harness.reports.filters import Filters, choose
 
 @click.command("scenario")
 @click.argument("name", metavar="[RUN]", required=False)
-@click.option("--conversation", metavar="ID", help="Only this conversation.")
 @filter_options
 @click.option(
     "--sample", type=click.IntRange(min=1), metavar="N", help="Only N of the conversations, chosen evenly."

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from harness.cost.cache.misses import miss_cost
-from harness.cost.prices import Prices
 from harness.records import ModelCall, ToolCall, Turn
 
+if TYPE_CHECKING:  # the price list takes a moment to load
+    from harness.cost.prices import Prices
 
-def repriced(turn: Turn, prices: Prices) -> Turn:
+
+def repriced(turn: Turn, prices: "Prices") -> Turn:
     """The turn at these prices, with the list prices of each call's own day. Twice changes nothing more.
 
     A call or a tool for which `prices` has no price keeps its cost, since the file that it was priced from

@@ -169,10 +169,10 @@ class Span:
 def bridge(difference: Difference) -> list[Span]:
     """The first run, each cause, and the second run: in dollars, or in tokens between two free runs."""
     before, after = difference.before, difference.after
-    causes = [cause for cause in difference.causes if cause.cost_usd or cause.tokens or cause.quantity]
+    causes = [cause for cause in difference.change.causes if cause.cost_usd or cause.tokens or cause.quantity]
     tokens = [before.tokens, after.tokens]
-    if before.known_cost or after.known_cost:
-        levels = list(accumulate((cause.cost_usd for cause in causes), initial=before.known_cost))
+    if before.cost.known or after.cost.known:
+        levels = list(accumulate((cause.cost_usd for cause in causes), initial=before.cost.known))
     else:
         levels = list(
             accumulate((Decimal(cause.tokens or 0) for cause in causes), initial=Decimal(tokens[0]))
@@ -181,12 +181,12 @@ def bridge(difference: Difference) -> list[Span]:
     lowest = min(Decimal(0), *levels)
     zero, *places = (percent_of(level - lowest, max(levels) - lowest) for level in (Decimal(0), *levels))
     return [
-        Span(before.name, before.cost, tokens[0], zero, places[0]),
+        Span(before.name, str(before.cost), tokens[0], zero, places[0]),
         *(
             Span(cause.name, wording.signed_money(cause.cost_usd), cause.tokens, start, end)
             for cause, start, end in zip(causes, places, places[1:], strict=False)
         ),
-        Span(after.name, after.cost, tokens[1], zero, places[-1]),
+        Span(after.name, str(after.cost), tokens[1], zero, places[-1]),
     ]
 
 

@@ -8,14 +8,11 @@ from urllib.parse import urlencode
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from harness.ledger import Ledger, Query, RunSummary
-from harness.reports.compare.alignment import is_scripted
-from harness.reports.compare.comparison import Comparison, compare
-from harness.reports.compare.rows import Row
-from harness.reports.compare.run_sums import LongRun, long_run
-from harness.reports.overview import LOADED_WHOLE
-from harness.reports.savings.misses import explained
-from harness.reports.selection import Selection
+from harness.ledger import Query
+from harness.reports.compare.alignment import Row
+from harness.reports.compare.comparison import Comparison, compare, load_runs
+from harness.reports.figures import calls_of
+from harness.reports.selection import LOADED_WHOLE, load
 from harness.web import charts, money
 from harness.web.charts import Palette, Segment
 from harness.web.links import Pager
@@ -37,25 +34,12 @@ def comparison_page(visit: Visit) -> Response:
         return RedirectResponse(f"/compare?{urlencode([('run', one.run.id) for one in summaries])}", 303)
     if not visit.in_full(quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
         return visit.page("comparing.html", full=False, summaries=summaries)
-    comparison = compare(_selections(ledger, summaries))
+    ids = [one.run.id for one in summaries]
+    comparison = compare(
+        load_runs(lambda run, most: load(ledger, Query(run_id=run), most=most), ids, LOADED_WHOLE)
+    )
     pager = visit.pager(len(comparison.listed_rows))
     return visit.page("comparison.html", view=ComparisonView(comparison, pager))
-
-
-def _selections(ledger: Ledger, summaries: Sequence[RunSummary]) -> list[Selection]:
-    """The database adds up a long run, unless it is a scenario's: each check needs its partner."""
-
-    def whole(summary: RunSummary) -> Selection:
-        turns = explained(ledger, list(ledger.stream(Query(run_id=summary.run.id))))
-        return Selection(summary.run, turns, summary.pruned_turns)
-
-    runs = [
-        long_run(ledger, one, Query(run_id=one.run.id)) if one.turns > LOADED_WHOLE else whole(one)
-        for one in summaries
-    ]
-    if any(isinstance(run, LongRun) for run in runs) and any(is_scripted(runs[0], run) for run in runs):
-        return [whole(summary) for summary in summaries]
-    return runs
 
 
 @dataclass(frozen=True)
@@ -65,7 +49,7 @@ class ComparisonView:
 
     @cached_property
     def palette(self) -> Palette:
-        return Palette(call for side in self.comparison.sides for call in side.calls)
+        return Palette(call for side in self.comparison.sides for call in calls_of(side.selection.turns))
 
     @cached_property
     def rows(self) -> list[tuple[Row, list[Sequence[Segment]]]]:

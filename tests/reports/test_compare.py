@@ -7,8 +7,8 @@ from harness.records import CacheMiss, Usage
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate
-from harness.reports.compare.headlines import of_difference
 from harness.reports.compare.tables import comparison_heading
+from harness.reports.compare.verdicts import of_difference
 from harness.reports.render.blocks import blocks_as_markdown
 from harness.testing import Reply
 from tests.observed import HAIKU
@@ -18,12 +18,12 @@ from tests.stored import answer, store, store_orders
 
 def difference(*runs):
     (found,) = compare(runs).differences
-    assert sum(cause.cost_usd for cause in found.causes) == (found.cost_usd or 0)
+    assert sum(cause.cost_usd for cause in found.change.causes) == (found.cost_usd or 0)
     return found
 
 
 def nonzero(found):
-    return {cause.name: cause.cost_usd for cause in found.causes if cause.cost_usd}
+    return {cause.name: cause.cost_usd for cause in found.change.causes if cause.cost_usd}
 
 
 def repeated(label, *sizes):

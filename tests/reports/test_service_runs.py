@@ -14,8 +14,8 @@ from tests.stored import answer, store
 
 @pytest.fixture(autouse=True)
 def short_limits(monkeypatch):
-    monkeypatch.setattr("harness.reports.overview.LOADED_WHOLE", 5)
-    monkeypatch.setattr("harness.reports.overview.SAMPLE", 2)
+    monkeypatch.setattr("harness.cli.compare.LOADED_WHOLE", 5)
+    monkeypatch.setattr("harness.reports.selection.SAMPLE", 2)
 
 
 def scored(run, passed):
@@ -37,7 +37,7 @@ def test_the_database_gives_the_same_totals_and_causes_as_the_turns(model):
 
     whole, summed = both_ways("--by", "model")
     assert (summed["runs"][1]["sampled_turns"], summed["turns"]) == (2, [])
-    assert any("all 8 turns" in note and "a sample of 2" in note for note in summed["notes"])
+    assert any("a sample of 2 of the 8 turns" in note for note in summed["notes"])
     for key in ("headline", "delta", "groups"):
         assert summed[key] == whole[key]
     for key in ("turns", "usage", "cost_usd", "stop_reasons", "scores", "repeats"):

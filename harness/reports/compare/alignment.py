@@ -1,16 +1,114 @@
-"""Lines up the turns of several runs: by conversation, then by position in it."""
+"""Lines up the turns of several runs in rows: by conversation, then by position in it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 
-from harness.records import Turn
-from harness.reports.compare.rows import Row
-from harness.reports.figures import OPENING, REPEAT, SCENARIO
+from harness.records import Totals, Turn
+from harness.reports.figures import OPENING, REPEAT, SCENARIO, Figures, is_fine
+from harness.reports.money import PLACES, Money
 from harness.reports.selection import Selection
 
 
-def repeat_of(turn: Turn) -> str:
-    return str(turn.attributes.get(REPEAT, 1))
+@dataclass(frozen=True)
+class Mean:
+    """Some turns' figures, as those of an average one of `count` turns or repeats."""
+
+    figures: Figures
+    count: int
+    baseline: "Mean | None" = None  # what the changes are from
+
+    @property
+    def cost(self) -> Money:
+        return Money.of(self.figures.totals, what_if="what_if" in self.figures.modes) / self.count
+
+    @property
+    def input_tokens(self) -> int | None:
+        usage = self.figures.totals.usage
+        return round(usage.input_tokens / self.count) if usage else None
+
+    @property
+    def output_tokens(self) -> int | None:
+        usage = self.figures.totals.usage
+        return round(usage.output_tokens / self.count) if usage else None
+
+    @property
+    def seconds(self) -> float:
+        return self.figures.seconds / self.count
+
+    @property
+    def cycles(self) -> float:
+        return round(self.figures.cycles / self.count, 1)
+
+    @cached_property
+    def change(self) -> "MeanChange | None":
+        if not (before := self.baseline):
+            return None
+
+        def gap(pick: Callable[[Totals], Decimal | int]) -> Decimal:
+            old, new = (Decimal(pick(mean.figures.totals)) / mean.count for mean in (before, self))
+            return new - old
+
+        both = before.figures.totals + self.figures.totals
+        counted = not both.calls_without_usage
+        return MeanChange(
+            round(gap(lambda totals: totals.known_cost), PLACES) if both.complete else None,
+            round(gap(lambda totals: totals.known_usage.input_tokens)) if counted else None,
+            round(gap(lambda totals: totals.known_usage.output_tokens)) if counted else None,
+            self.seconds - before.seconds,
+        )
+
+
+@dataclass(frozen=True)
+class MeanChange:
+    """The change from one average turn to another. None where a part is unknown."""
+
+    cost_usd: Decimal | None
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """A place in a conversation, and each run's turns there: none, one, or one for each repeat."""
+
+    conversation: str
+    position: str  # "2+" is what followed turn 2 without a new question, such as a resume
+    turns: Sequence[Sequence[Turn]]
+    figures: Sequence[Figures] = ()  # given where `turns` may be only a sample
+
+    @cached_property
+    def cells(self) -> list[Mean | None]:
+        """Each run's average turn, or None where it has no turn here."""
+        first, *others = self.figures or [Figures.of(turns) for turns in self.turns]
+        baseline = Mean(first, first.turns) if first.turns else None
+        return [baseline, *(Mean(one, one.turns, baseline) if one.turns else None for one in others)]
+
+    @property
+    def needs_a_look(self) -> bool:
+        """Whether a run lacks this turn, or failed in it or in a check of it."""
+        return not all(turns and all(map(_went_well, turns)) for turns in self.turns)
+
+
+def _went_well(turn: Turn) -> bool:
+    failed_a_check = any(value is False for value in turn.scores.values())
+    return is_fine(turn.stop_reason) and not (is_blank(turn) or failed_a_check)
+
+
+def is_blank(turn: Turn) -> bool:
+    """Whether the turn's answer was empty. That of a graph or a swarm is its last node's."""
+    return is_blank(turn.nodes[-1]) if turn.nodes else turn.blank
+
+
+def by_repeat(turns: Sequence[Turn]) -> dict[str, list[Turn]]:
+    """The turns of each repeat, by its number."""
+    found: dict[str, list[Turn]] = {}
+    for turn in turns:
+        found.setdefault(str(turn.attributes.get(REPEAT, 1)), []).append(turn)
+    return found
 
 
 def is_scripted(baseline: Selection, run: Selection) -> bool:
@@ -48,13 +146,13 @@ def _conversations(run: Selection) -> dict[str, list[Turn]]:
 
 
 def _openings(run: Selection) -> dict[str, object]:
-    """By the names of the conversations that the scenario only numbers."""
+    """The checksum of the first prompt of each conversation that the scenario only numbers."""
     tags = (turn.attributes for turn in run.turns)
     return {str(one.get(SCENARIO)): one[OPENING] for one in tags if OPENING in one}
 
 
 def _renumbered(baseline: Selection, run: Selection) -> dict[str, str]:
-    """A numbered conversation takes the number of the baseline's one with the same first prompt."""
+    """New names for numbered conversations: each takes that of the baseline's with the same first prompt."""
     waiting: defaultdict[object, list[str]] = defaultdict(list)
     for name, opening in _openings(baseline).items():
         waiting[opening].append(name)
@@ -65,9 +163,9 @@ def _renumbered(baseline: Selection, run: Selection) -> dict[str, str]:
 
 
 def align(runs: Sequence[Selection]) -> list[Row]:
-    """Conversations pair up by their scenario's name, else by an id that the runs share, else in order."""
+    """Pairs conversations by their scenario's name, else by an id that the runs share, else in order."""
     in_runs = Counter(name for run in runs for name in {turn.conversation for turn in run.turns})
-    by_scenario = all(any(SCENARIO in turn.attributes for turn in run.turns) for run in runs)
+    by_scenario = all(_has_tag(run, SCENARIO) for run in runs)
     places: dict[str, dict[str, list[list[Turn]]]] = {}
     for side, run in enumerate(runs):
         unnamed: dict[str, str] = {}
@@ -84,7 +182,7 @@ def align(runs: Sequence[Selection]) -> list[Row]:
             # A resumed turn and an aside are extras: they must not shift the questions after them.
             extra = _is_extra(turn)
             # An agent with a fixed session id gives every conversation and repeat the same id.
-            held = turn.conversation, name, repeat_of(turn)
+            held = turn.conversation, name, str(turn.attributes.get(REPEAT))
             positions[held] += not extra
             position = f"{positions[held]}{'+' if extra else ''}"
             places.setdefault(name, {}).setdefault(position, [[] for _ in runs])[side].append(turn)

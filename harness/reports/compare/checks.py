@@ -1,19 +1,95 @@
 """The checks of several runs, question by question. A check is a turn's pass-or-fail score."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
-from harness.records import Totals
+from harness._text import one_line
+from harness.records import Totals, Turn
+from harness.reports.compare.alignment import Row, by_repeat, is_blank
 from harness.reports.compare.noise import fell_beyond_chance
-from harness.reports.compare.questions import Attempt, Question
-from harness.reports.render import wording
+from harness.reports.figures import is_fine, totals_of
+from harness.reports.money import Money
+from harness.reports.show.transcript import exchange
 
 # The worst first. "fails" and "passes" say that nothing changed, or that the baseline has no result.
 Outcome = Literal["now fails", "did not run", "flaky", "fails", "now passes", "passes"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+
+def failed_checks(turn: Turn) -> list[str]:
+    """Each check that the turn failed, with what it expected, such as `contains "Denver"`."""
+    failed = (name for name, value in turn.scores.items() if value is False)
+    return [f"{name} {one_line(turn.explanations.get(name, ''), 80)}".rstrip() for name in failed]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One repeat's turns for a question: the first, and any resumes and asides after it."""
+
+    turns: Sequence[Turn]
+
+    @property
+    def last_turn(self) -> Turn:
+        return next((turn for turn in reversed(self.turns) if turn.kind != "aside"), self.turns[-1])
+
+    @cached_property
+    def results(self) -> dict[str, bool]:
+        """The pass-or-fail scores. A number is no check."""
+        scores = (score for turn in self.turns for score in turn.scores.items())
+        return {name: value for name, value in scores if isinstance(value, bool)}
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name, passed in self.results.items() if not passed]
+
+    @property
+    def ended_well(self) -> bool:
+        """Whether it has an answer, or stopped in the way that a check expects."""
+        last = self.last_turn
+        return self.results.get("stop_reason", is_fine(last.stop_reason) and not is_blank(last))
+
+    @property
+    def failures(self) -> list[str]:
+        """The failed checks, with what they expected."""
+        return [check for turn in self.turns for check in failed_checks(turn)]
+
+    @cached_property
+    def answer(self) -> str | None:
+        """The answer, if text was captured."""
+        return next((one.text for one in exchange(self.last_turn) if one.key != "input"), None)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What each run made of the same question."""
+
+    conversation: str
+    position: str
+    attempts: Sequence[Mapping[str, Attempt]]  # for each run, by repeat
+
+    @property
+    def place(self) -> str:
+        return f"{self.conversation}, turn {self.position}"
+
+    @cached_property
+    def answers(self) -> list[Attempt | None]:
+        """One attempt of each run: the baseline's best, and each other run's worst."""
+        return [
+            (max if index else min)(attempts.values(), key=lambda one: len(one.failed), default=None)
+            for index, attempts in enumerate(self.attempts)
+        ]
+
+    @property
+    def text(self) -> str | None:
+        passages = (passage for one in self.answers if one for passage in exchange(one.turns[0]))
+        return next((one.text for one in passages if one.key == "input" and one.text), None)
+
+    @property
+    def captured_answers(self) -> set[str]:
+        return {one.answer for one in self.answers if one and one.answer is not None}
 
 
 @dataclass(frozen=True)
@@ -37,7 +113,7 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     """One check in one run. A repeat that should have made the check, and did not, counts against `rate`."""
 
     rate: Rate
@@ -50,17 +126,20 @@ class Result:
             return "did not run" if self.outcome else "-"
         return str(self.rate) if self.rate.total > 1 else "pass" if self.rate.passed else "fail"
 
-    @property
-    def is_lost(self) -> bool:
-        """Whether the baseline passed and this run does not, which fails the gate."""
-        return self.outcome in ("now fails", "did not run")
-
 
 @dataclass(frozen=True)
 class Check:
+    """One check of one question, in all the runs."""
+
     question: Question
     name: str
-    results: Sequence[Result]  # one for each run
+    results: Sequence[CheckResult]  # one for each run
+
+    @property
+    def expected(self) -> str:
+        """What it expected, as the last run that failed it recorded. Empty if none did."""
+        turns = (turn for run in self.question.attempts[::-1] for one in run.values() for turn in one.turns)
+        return next(filter(None, (turn.explanations.get(self.name) for turn in turns)), "")
 
     @property
     def outcome(self) -> Outcome:
@@ -73,7 +152,7 @@ class Check:
 class Standing:
     """How one run did. Each repeat counts, and a conversation without checks does not."""
 
-    checks: Sequence[tuple[Check, Result]] = ()
+    checks: Sequence[tuple[Check, CheckResult]] = ()
     conversations: Rate = Rate()
     totals: Totals = field(default_factory=Totals)  # of those conversations, passed or not
 
@@ -82,15 +161,16 @@ class Standing:
         return sum((result.rate for _, result in self.checks), Rate())
 
     @property
-    def cost_per_pass(self) -> str:
-        return wording.cost(self.totals, self.conversations.passed) if self.conversations.passed else "-"
+    def cost_per_pass(self) -> Money | None:
+        return Money.of(self.totals) / self.conversations.passed if self.conversations.passed else None
 
     def having(self, *outcomes: Outcome) -> list[Check]:
         return [check for check, result in self.checks if result.outcome in outcomes]
 
     @property
     def lost(self) -> list[Check]:
-        return [check for check, result in self.checks if result.is_lost]
+        """The checks that the baseline passed and this run does not, which fail the gate."""
+        return self.having("now fails", "did not run")
 
     @cached_property
     def flaky_rates(self) -> tuple[Rate, Rate]:
@@ -104,13 +184,26 @@ class Standing:
 
     @property
     def is_flakier(self) -> bool:
-        """Many checks that each slip a little can add up to more than chance."""
+        """Whether the flaky checks, taken together, fell by more than chance explains."""
         before, after = self.flaky_rates
         return after.fell_from(before)
 
 
+def questions(rows: Sequence[Row]) -> list[Question]:
+    """A question for each row. A resume's row joins its question's, as only one run may have had it."""
+    places: dict[tuple[str, str], list[list[Turn]]] = {}
+    for row in rows:
+        runs = places.setdefault((row.conversation, row.position.rstrip("+")), [[] for _ in row.turns])
+        for kept, turns in zip(runs, row.turns, strict=True):
+            kept += turns
+    return [
+        Question(*place, [{repeat: Attempt(one) for repeat, one in by_repeat(run).items()} for run in runs])
+        for place, runs in places.items()
+    ]
+
+
 def checks(questions: Sequence[Question], repeats: Sequence[int], *, scripted: bool) -> list[Check]:
-    """In the order of the questions. Only `scripted` runs are expected to make the baseline's checks."""
+    """The checks of the questions, in order. Only `scripted` runs are expected to make the baseline's."""
     found = []
     has_checks = [
         any(one.results for question in questions for one in question.attempts[index].values())
@@ -119,13 +212,13 @@ def checks(questions: Sequence[Question], repeats: Sequence[int], *, scripted: b
     for question in questions:
         attempts = [one for side in question.attempts for one in side.values()]
         for name in dict.fromkeys(name for one in attempts for name in one.results):
-            results: list[Result] = []
+            results: list[CheckResult] = []
             for side, count, checked in zip(question.attempts, repeats, has_checks, strict=True):
                 made = [one.results[name] for one in side.values() if name in one.results]
                 before = results[0].rate if results and results[0].ran else None
                 expected = made or (scripted and (before or (checked and not side)))
                 rate = Rate(sum(made), max(count, len(made)) if expected else 0)
-                results.append(Result(rate, bool(made), _outcome(before, rate, ran=bool(made))))
+                results.append(CheckResult(rate, bool(made), _outcome(before, rate, ran=bool(made))))
             found.append(Check(question, name, results))
     return found
 
@@ -145,7 +238,7 @@ def _outcome(before: Rate | None, rate: Rate, *, ran: bool) -> Outcome | None:
 def standing(
     index: int, questions: Iterable[Question], all_checks: Sequence[Check], repeats: int
 ) -> Standing:
-    """That of the run at `index`."""
+    """How the run at `index` did."""
     own = [(check, check.results[index]) for check in all_checks if check.results[index].outcome]
     expected: defaultdict[str, list[Check]] = defaultdict(list)
     for check, _ in own:
@@ -164,5 +257,5 @@ def standing(
         all(one.ended_well for one in attempts) and all(passes(check, repeat) for check in expected[name])
         for (name, repeat), attempts in held.items()
     )
-    turns = (turn for attempts in held.values() for one in attempts for turn in one.turns)
-    return Standing(own, Rate(passed, len(expected) * repeats), sum((one.totals for one in turns), Totals()))
+    turns = [turn for attempts in held.values() for one in attempts for turn in one.turns]
+    return Standing(own, Rate(passed, len(expected) * repeats), totals_of(turns))

@@ -1,23 +1,22 @@
 """How much runs differ, why, and whether they are still right. The first run is the others' baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from harness.records import Totals
-from harness.reports import ranking
-from harness.reports.compare import headlines, verdicts
-from harness.reports.compare.alignment import align, follows_script, is_scripted
-from harness.reports.compare.checks import OUTCOMES, Check, Rate, checks, standing
+from harness.reports.compare import verdicts
+from harness.reports.compare.alignment import Row, align, follows_script, is_scripted
+from harness.reports.compare.checks import OUTCOMES, Check, Question, checks, questions, standing
 from harness.reports.compare.difference import Difference, Side
-from harness.reports.compare.noise import totals_by_repeat
-from harness.reports.compare.questions import Question, questions
-from harness.reports.compare.rows import Row
-from harness.reports.compare.run_sums import LongRun, RunSums
-from harness.reports.compare.steadying import steadied
-from harness.reports.render import wording
+from harness.reports.compare.steadying import from_cold, steadied
+from harness.reports.figures import in_dollars
+from harness.reports.money import joined, say
 from harness.reports.savings.findings import Finding
 from harness.reports.selection import Selection
+
+_Name = TypeVar("_Name")
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,12 @@ class Comparison:
     differences: Sequence[Difference]
     questions: Sequence[Question] = ()  # these two need turns that are partners
     checks: Sequence[Check] = ()
+    is_cold: bool = False  # the figures are as from a cold cache, and differ from the bill
+    cache_problems: Sequence[str] = ()  # why a scenario's figures are not
+
+    @cached_property
+    def as_billed(self) -> "Comparison":
+        return _compared([side.billed for side in self.sides]) if self.is_cold else self
 
     @property
     def paired(self) -> bool:
@@ -35,11 +40,11 @@ class Comparison:
 
     @property
     def sampled(self) -> bool:
-        return any(side.sampled for side in self.sides)
+        return any(side.selection.sampled for side in self.sides)
 
     @property
     def in_dollars(self) -> bool:
-        return ranking.in_dollars(sum((side.totals for side in self.sides), Totals()))
+        return in_dollars(sum((side.totals for side in self.sides), Totals()))
 
     @cached_property
     def listed_rows(self) -> Sequence[Row]:
@@ -57,7 +62,7 @@ class Comparison:
 
     @cached_property
     def notable_checks(self) -> list[Check]:
-        """Those that some run did not always pass, the worst first."""
+        """The checks that some run did not always pass, the worst first."""
         found = [
             check
             for check in self.checks
@@ -69,14 +74,18 @@ class Comparison:
     def answers(self) -> list[Question]:
         """Questions with captured answers to read: those of notable checks, then others that differ."""
         notable = [check.question for check in self.notable_checks]
-        differing = [question for question in self.questions if question.answers_differ]
-        return list({one.place: one for one in (*notable, *differing) if one.has_text}.values())
+        differing = [question for question in self.questions if len(question.captured_answers) > 1]
+        return list({one.place: one for one in (*notable, *differing) if one.captured_answers}.values())
 
     @property
-    def scores(self) -> dict[str, list[Rate]]:
-        """Each run's rate for each name of a pass-or-fail score, over the turns that have it."""
-        names = sorted({name for side in self.sides for name in side.sums.scores})
-        return {name: [side.sums.scores.get(name, Rate()) for side in self.sides] for name in names}
+    def answers_hint(self) -> str:
+        """How to get the answers, if a check failed and they were not captured."""
+        is_needed = self.notable_checks and not self.answers
+        return (
+            say("No text was captured. To read the answers, run with `--capture-content`.")
+            if is_needed
+            else ""
+        )
 
     @cached_property
     def passing(self) -> list[Side]:
@@ -93,33 +102,35 @@ class Comparison:
 
     @cached_property
     def headlines(self) -> list[str]:
-        """One for each difference, or one about a single run."""
-        return [*map(headlines.of_difference, self.differences)] or [headlines.of_one_run(self.sides[0])]
+        """A headline for each difference or for a single run, and what was billed if that is not the same."""
+        found = [*map(verdicts.of_difference, self.differences)] or [verdicts.of_one_run(self.sides[0])]
+        bills = [say("{} for {}", side.billed.cost / side.divisor, side.name) for side in self.sides]
+        if self.is_cold:
+            found[-1] = say(
+                "{} Costs are as from a cold cache; the bill was {}.", found[-1], joined(bills, ", ")
+            )
+        return found
 
     @property
     def headline(self) -> str:
         choice = [self.verdict] if self.verdict and len(self.sides) > 2 else []
-        return " ".join([*self.headlines, *choice])
+        return joined([*self.headlines, *choice])
 
     @property
     def findings(self) -> list[Finding]:
-        """Those of the last run."""
-        return self.sides[-1].findings
+        """What could be saved in the last run."""
+        return self.sides[-1].billed.findings
 
     @property
     def notes(self) -> list[str]:
         """What a reader must know before trusting the figures. A note on every run is given once."""
-        each = [side.sums.notes for side in self.sides]
-        found = [note for note in each[0] if all(note in notes for notes in each)]
+        each = [side.selection.notes for side in self.sides]
+        shared = [note for note in each[0] if all(note in notes for notes in each)]
+        found = [*shared, *self.cache_problems]
         for side, notes in zip(self.sides, each, strict=True):
-            found += [f"{side.name}: {note}" for note in notes if note not in found]
-            found += [f"{side.name}: {note}" for note in wording.pruned(side.selection.pruned_turns)]
-        found += [
-            f"{side.name}: The totals and causes cover all {side.figures.turns:,} turns. Findings and "
-            f"charts of single turns come from a sample of {len(side.selection.turns):,}."
-            for side in self.sides
-            if side.sampled
-        ]
+            found += [say("{}: {}", side.name, note) for note in notes if note not in shared]
+            if sample := side.selection.sample_note:
+                found.append(f"{side.name}: The totals and causes cover every turn. The rest comes {sample}.")
         if any(side.divisor > 1 for side in self.sides):
             found.append("The runs were repeated unequally, so the change is that of an average repeat.")
         if not all(difference.paired for difference in self.differences):
@@ -130,18 +141,42 @@ class Comparison:
         return found
 
 
+def load_runs(
+    load: Callable[[_Name, int | None], Selection], names: Sequence[_Name], most: int | None
+) -> list[Selection]:
+    """Calls `load(name, most)` for each run. A scenario's come whole, as each check needs its partner."""
+    runs = [load(name, most) for name in names]
+    if not any(is_scripted(runs[0], run) for run in runs):
+        return runs
+    return [load(name, None) if run.sampled else run for name, run in zip(names, runs, strict=True)]
+
+
 def compare(runs: Sequence[Selection]) -> Comparison:
-    """A `LongRun` is compared by its sums, as service traffic."""
-    if not any(isinstance(run, LongRun) for run in runs):  # the database's sums cannot be steadied
-        runs = steadied(runs)
-    sides = _sides(runs)
-    if any(side.sampled for side in sides):
-        return Comparison(sides, [], [Difference(sides[0], side, False, 0) for side in sides[1:]])
+    """Compares each run with the first. A scenario's runs are judged as from a cold cache."""
+    if any(run.sampled for run in runs) or not any(is_scripted(runs[0], run) for run in runs):
+        return _compared(runs)
+    cold = [from_cold(run.turns) for run in runs]
+    unmodelled = (
+        "{} cannot be judged as from a cold cache, so the costs are as billed, and vary with its warmth. {}"
+    )
+    problems = [say(unmodelled, run.name, why) for run, (_, why) in zip(runs, cold, strict=True) if why]
+    judged = [replace(run, turns=turns) for run, (turns, _) in zip(runs, cold, strict=True)]
+    if problems or [run.cost for run in judged] == [run.cost for run in runs]:
+        return replace(_compared(runs), cache_problems=problems)
+    return replace(_compared(judged, billed=runs), is_cold=True)
+
+
+def _compared(runs: Sequence[Selection], billed: Sequence[Selection] = ()) -> Comparison:
+    if any(run.sampled for run in runs):  # the database's sums can be neither steadied nor lined up
+        sides = _sides(runs, runs)
+        return Comparison(sides, [], [Difference(sides[0], side, paired=False) for side in sides[1:]])
+    runs = steadied(runs)
+    sides = _sides(runs, billed or runs)
     rows, paired = align(runs), [follows_script(runs[0], run) for run in runs]
     scripted = any(is_scripted(runs[0], run) for run in runs)
     # One service run pairs only with itself, and its users' scores are no checks.
     asked = questions(rows) if all(paired) and (scripted or len(runs) > 1) else []
-    repeats = [max(1, len(side.repeats)) for side in sides]
+    repeats = [len(side.repeats) for side in sides]
     made = checks(asked, repeats, scripted=scripted)
     sides = [replace(side, standing=standing(at, asked, made, repeats[at])) for at, side in enumerate(sides)]
     differences = [
@@ -151,27 +186,18 @@ def compare(runs: Sequence[Selection]) -> Comparison:
     return Comparison(sides, rows, differences, asked, made)
 
 
-def _sides(runs: Sequence[Selection]) -> list[Side]:
-    repeats = [
-        [run.sums.figures.totals] if isinstance(run, LongRun) else totals_by_repeat(run.turns) for run in runs
-    ]
-    unequal = len({len(totals) for totals in repeats}) > 1
+def _sides(runs: Sequence[Selection], billed: Sequence[Selection]) -> list[Side]:
+    """A side for each run. Runs of one name are told apart by a letter."""
     names = [run.name for run in runs]
-    return [
-        Side(
-            run.name if names.count(run.name) == 1 else f"{run.name} ({chr(ord('A') + index % 26)})",
-            run,
-            run.sums if isinstance(run, LongRun) else RunSums.of(run.turns),
-            totals,
-            max(1, len(totals)) if unequal else 1,
-        )
-        for index, (run, totals) in enumerate(zip(runs, repeats, strict=True))
-    ]
+    names = [one if names.count(one) == 1 else f"{one} ({chr(65 + at % 26)})" for at, one in enumerate(names)]
+    sides = [*map(Side, names, runs, billed)]
+    unequal = len({len(side.repeats) for side in sides}) > 1
+    return [replace(side, divisor=len(side.repeats)) for side in sides] if unequal else sides
 
 
 def _missing_turns(sides: Sequence[Side], index: int, rows: Sequence[Row]) -> int:
     return sum(
         max(0, len(row.turns[0]) * sides[index].divisor // sides[0].divisor - len(row.turns[index]))
         for row in rows
-        if not row.is_extra
+        if not row.position.endswith("+")
     )

@@ -6,80 +6,73 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 
-from harness.records import ModelCall, Totals
-from harness.reports.causes import Cause, causes, traffic_causes
+from harness.records import Totals
+from harness.reports.change import CostChange
+from harness.reports.compare.alignment import Mean, by_repeat, is_blank
 from harness.reports.compare.checks import Rate, Standing
 from harness.reports.compare.noise import is_noise, welch_p_value
-from harness.reports.compare.rows import Mean
-from harness.reports.compare.run_sums import LongRun, RunSums
-from harness.reports.figures import Figures, calls_of
-from harness.reports.ranking import cost_order, in_dollars
-from harness.reports.render import wording
-from harness.reports.savings.findings import Finding, findings
+from harness.reports.figures import Figures, calls_of, cost_order, in_dollars, totals_of
+from harness.reports.money import PLACES, Money
+from harness.reports.render.wording import plural, some
 from harness.reports.savings.misses import MissSum
 from harness.reports.selection import Selection
-from harness.reports.sources import PLACES
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of the runs that are compared."""
+
     name: str
-    selection: Selection
-    sums: RunSums
-    repeats: Sequence[Totals]
-    divisor: int  # 1, unless the runs were repeated unequally
+    selection: Selection  # what is judged, which for a scenario is as from a cold cache
+    billed: Selection
+    divisor: int = 1  # its repeats, where the runs were repeated unequally
     standing: Standing = field(default_factory=Standing)
 
     @property
     def figures(self) -> Figures:
-        return self.sums.figures
-
-    @property
-    def sampled(self) -> bool:
-        """If so, `selection.turns`, `calls` and `findings` are a sample's. All else is the whole run's."""
-        return isinstance(self.selection, LongRun)
-
-    @cached_property
-    def calls(self) -> list[ModelCall]:
-        return list(calls_of(self.selection.turns))
-
-    @property
-    def findings(self) -> list[Finding]:
-        run = self.selection
-        return findings(run.turns, used_elsewhere=run.used_tools if isinstance(run, LongRun) else ())
+        return self.selection.summary.figures
 
     @property
     def totals(self) -> Totals:
         return self.figures.totals
 
     @property
-    def cost(self) -> str:
-        return wording.cost(self.totals, self.divisor)
-
-    @property
-    def known_cost(self) -> Decimal:
-        return round(self.totals.known_cost / self.divisor, 18)
-
-    @property
-    def input_tokens(self) -> int:
-        return round(self.totals.known_usage.input_tokens / self.divisor)
-
-    @property
-    def output_tokens(self) -> int:
-        return round(self.totals.known_usage.output_tokens / self.divisor)
+    def cost(self) -> Money:
+        return replace(self.selection.cost, known=round(self.totals.known_cost / self.divisor, 18))
 
     @property
     def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
+        return round(self.totals.known_tokens / self.divisor)
+
+    @cached_property
+    def repeats(self) -> list[Totals]:
+        found = by_repeat(self.selection.turns).values()
+        return [*map(totals_of, found)] if len(found) > 1 else [self.totals]
 
     @property
     def average_repeat(self) -> Mean:
-        return Mean(self.figures, max(1, len(self.repeats)))
+        return Mean(self.figures, len(self.repeats))
 
     @property
-    def spread(self) -> tuple[Totals, Totals]:
-        """The cheapest and the costliest repeat."""
-        return min(self.repeats, key=cost_order), max(self.repeats, key=cost_order)
+    def spread(self) -> list[Money]:
+        """The cost of the cheapest repeat, and of the costliest."""
+        return [self.selection.summary.money(pick(self.repeats, key=cost_order)) for pick in (min, max)]
+
+    @property
+    def scores(self) -> dict[str, Rate]:
+        """The rate of each pass-or-fail score, over the turns that have it."""
+        given = self.selection.summary.scores.items()
+        return {name: Rate(round(one.mean * one.turns), one.turns) for name, one in given if one.is_verdict}
+
+    @property
+    def tool_rates(self) -> dict[str, Rate]:
+        """How many calls of each tool worked, of those that ran to their end."""
+        counts = ((name, use.statuses) for name, use in self.selection.summary.tools.items())
+        return {name: Rate(ends["success"], ends["success"] + ends["error"]) for name, ends in counts}
+
+    @cached_property
+    def blank_turns(self) -> int:
+        return sum(map(is_blank, self.selection.turns))
 
 
 @dataclass(frozen=True)
@@ -87,36 +80,41 @@ class Difference:
     before: Side
     after: Side
     paired: bool  # False: separate traffic, which is judged by its average turn
-    missing_turns: int  # the baseline has them, and this run does not
+    missing_turns: int = 0  # the baseline has them, and this run does not
 
     @property
     def complete(self) -> bool:
         return self.before.totals.complete and self.after.totals.complete
 
     @cached_property
-    def cost_usd(self) -> Decimal | None:
+    def change(self) -> CostChange:
         """The change in cost. Calls of unknown cost make it unknown, unless both runs have the same ones."""
         before, after = self.before, self.after
-        if before.totals.cost_usd is None or after.totals.cost_usd is None:
-            return None
-        alike = (
-            self.growth == 1
-            and not (before.sampled or after.sampled)
-            and _unknown_calls(before, after.divisor) == _unknown_calls(after, before.divisor)
+        alike = self.growth == 1 and _has_only_unknown_calls(before) and _has_only_unknown_calls(after)
+        return CostChange.between(
+            before.selection.summary,
+            after.selection.summary,
+            divisors=(before.divisor, after.divisor),
+            per_turn=not self.paired,
+            comparable=self.complete
+            or (alike and _unknown_calls(before, after.divisor) == _unknown_calls(after, before.divisor)),
         )
-        return after.known_cost - before.known_cost if self.complete or alike else None
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return self.change.amount.usd
 
     @property
     def input_tokens(self) -> int | None:
-        return self.after.input_tokens - self.before.input_tokens if self.has_tokens else None
+        return self._more("input_tokens")
 
     @property
     def output_tokens(self) -> int | None:
-        return self.after.output_tokens - self.before.output_tokens if self.has_tokens else None
+        return self._more("output_tokens")
 
-    @property
-    def has_tokens(self) -> bool:
-        return self.before.totals.usage is not None and self.after.totals.usage is not None
+    def _more(self, count: str) -> int | None:
+        old, new = (getattr(Mean(side.figures, side.divisor), count) for side in (self.before, self.after))
+        return None if old is None or new is None else int(new - old)
 
     @property
     def growth(self) -> Decimal:
@@ -126,38 +124,11 @@ class Difference:
     @property
     def expected_cost(self) -> Decimal:
         """The baseline's known cost, for as many turns as the other run has."""
-        return self.before.known_cost + round(self.before.known_cost * (self.growth - 1), PLACES)
+        return self.before.cost.known + round(self.before.cost.known * (self.growth - 1), PLACES)
 
     @property
     def expected_tokens(self) -> int:
         return round(self.before.tokens * self.growth)
-
-    @cached_property
-    def causes(self) -> list[Cause]:
-        """They add up to `cost_usd`. There are none if that is unknown."""
-        if self.cost_usd is None:
-            return []
-        old, new = (
-            replace(one.sums.bill, scale=1 / Decimal(one.divisor)) for one in (self.before, self.after)
-        )
-        if self.growth == 1:
-            return causes(old, new, self.cost_usd)
-        return traffic_causes(old, new, self.before.figures.turns, self.after.figures.turns)
-
-    @cached_property
-    def token_causes(self) -> dict[str, int]:
-        """The change in reported tokens by source, whether priced or not, the largest first."""
-        if not self.has_tokens:
-            return {}
-        before, after = self.before, self.after
-        old, new = before.sums.tokens, after.sums.tokens
-        found = {"volume": self.expected_tokens - before.tokens} | {
-            name: round(Decimal(new[name]) / after.divisor - old[name] * self.growth / before.divisor)
-            for name in {**old, **new}
-        }
-        return {
-            name: found[name] for name in sorted(found, key=lambda name: -abs(found[name])) if found[name]
-        }
 
     @cached_property
     def cache_misses(self) -> list[MissSum]:
@@ -169,22 +140,17 @@ class Difference:
         scales = (before, -self.growth / before.divisor), (after, Decimal(1) / after.divisor)
         terms: defaultdict[str, list[tuple[MissSum, Decimal]]] = defaultdict(list)
         for side, scale in scales:
-            for miss in side.sums.cache_misses:
+            for miss in side.selection.summary.misses:
                 terms[miss.reason].append((miss, scale))
         changes = [one for one in map(_scaled_sum, terms.values()) if one.tokens or one.known_cost]
         return sorted(changes, key=lambda one: (-abs(one.known_cost), -abs(one.tokens)))
 
-    @property
-    def cache_reasons(self) -> list[Cause]:
-        """The same changes, to be drawn as causes are."""
-        return [Cause(one.reason, one.known_cost, one.tokens) for one in self.cache_misses]
-
     @cached_property
     def fallen_scores(self) -> list[tuple[str, Rate, Rate]]:
-        """Where no checks pair up: each pass-or-fail score whose rate fell by more than chance explains."""
+        """The pass-or-fail scores whose rate fell by more than chance explains, where no checks pair up."""
         if self.before.standing.checks or self.after.standing.checks:
             return []
-        old, new = self.before.sums.scores, self.after.sums.scores
+        old, new = self.before.scores, self.after.scores
         return [
             (name, old[name], new[name]) for name in old if name in new and new[name].fell_from(old[name])
         ]
@@ -206,17 +172,34 @@ class Difference:
         return is_noise(self.p_value)
 
     @property
+    def broken_tools(self) -> list[str]:
+        """The tools that worked in the baseline and now always fail. In traffic, by more than chance."""
+        old, new = self.before.tool_rates, self.after.tool_rates
+        failing = (name for name in new if name in old and new[name].total and not new[name].passed)
+        return [
+            name for name in failing if (old[name].passed if self.paired else new[name].fell_from(old[name]))
+        ]
+
+    @property
     def broke(self) -> str | None:
         """Why this run may only look cheap."""
         before, after, reasons = self.before, self.after, []
-        failed = after.figures.failed_turns
-        sizes = [side.divisor if self.paired else side.figures.turns for side in (before, after)]
-        if failed * sizes[0] > before.figures.failed_turns * sizes[1]:
-            reasons.append(f"{wording.plural(failed, 'turn')} of {after.name} ended without an answer")
+        if self._rose(before.figures.failed_turns, failed := after.figures.failed_turns):
+            reasons.append(f"{plural(failed, 'turn')} of {after.name} ended without an answer")
+        if not (before.selection.sampled or after.selection.sampled) and self._rose(
+            before.blank_turns, after.blank_turns
+        ):
+            reasons.append(f"{after.name} gave {plural(after.blank_turns, 'empty answer')}")
         if self.missing_turns:
-            missing = wording.plural(self.missing_turns, "turn")
-            reasons.append(f"{after.name} lacks {missing} that {before.name} has")
+            reasons.append(f"{after.name} lacks {plural(self.missing_turns, 'turn')} that {before.name} has")
+        if tools := self.broken_tools:
+            reasons.append(f"every call of {some(tools)} fails in {after.name}, unlike in {before.name}")
         return " and ".join(reasons) or None
+
+    def _rose(self, old: int, new: int) -> bool:
+        """Whether a count of turns rose, for as many repeats or as much traffic."""
+        sizes = [side.divisor if self.paired else side.figures.turns for side in (self.before, self.after)]
+        return new * sizes[0] > old * sizes[1]
 
 
 def _scaled_sum(terms: Sequence[tuple[MissSum, Decimal]]) -> MissSum:
@@ -229,8 +212,16 @@ def _scaled_sum(terms: Sequence[tuple[MissSum, Decimal]]) -> MissSum:
     )
 
 
+def _has_only_unknown_calls(side: Side) -> bool:
+    """Whether the run's calls are all at hand, and hold all that is unknown of a partly known cost."""
+    totals = side.totals
+    return totals.cost_usd is not None and not (
+        side.selection.sampled or totals.unknown_charges or totals.lost_lines
+    )
+
+
 def _unknown_calls(side: Side, times: int) -> Counter[object]:
-    unknown = [call for call in side.calls if call.usage is None or call.cost_usd is None]
+    unknown = [call for call in calls_of(side.selection.turns) if call.usage is None or call.cost_usd is None]
     return Counter(
         (call.provider, call.billed_model, call.service_tier, call.variants, call.usage, call.charges)
         for call in unknown * times

@@ -3,35 +3,40 @@
 from dataclasses import asdict
 
 from harness._text import decimal_text
-from harness.reports.compare.checks import Check, Standing
+from harness.reports.compare.alignment import Row
+from harness.reports.compare.checks import Check, Question, Standing
 from harness.reports.compare.comparison import Comparison
 from harness.reports.compare.difference import Difference, Side
-from harness.reports.compare.questions import Question
-from harness.reports.compare.rows import Row
 from harness.reports.documents import Document, finding, run_identity, spend
 from harness.reports.figures import Figures
+from harness.reports.money import PLACES
 from harness.reports.render import wording
-from harness.reports.sources import PLACES
 
 
 def comparison_document(compared: Comparison) -> Document:
-    """`delta`, `causes` and `cache_misses` are the last run's. `differences` has each but the first."""
-    differences = [_difference(*pair) for pair in zip(compared.differences, compared.headlines, strict=False)]
+    """The comparison as JSON. Its figures are as billed, and `cold_cache` has any judged instead."""
     cheapest = compared.cheapest_passing
-    last = differences[-1] if differences else {"delta": None, "causes": [], "cache_misses": []}
     return {
         "headline": compared.headline,
         "notes": [*compared.notes, wording.ESTIMATE_NOTE],
-        "delta": last["delta"],
-        "causes": last["causes"],
-        "cache_misses": last["cache_misses"],
-        "runs": [_side(side) for side in compared.sides],
-        "differences": differences,
-        "turns": [_row(row) for row in compared.rows],
+        **_costs(compared.as_billed, compared.headlines),
+        "turns": [_row(row) for row in compared.as_billed.rows],
         "checks": [_check(check) for check in compared.checks],
         "answers": [_answers(question) for question in compared.answers],
         "verdict": compared.verdict,
         "cheapest_passing": cheapest and cheapest.name,
+        "cold_cache": _costs(compared, compared.headlines) if compared.is_cold else None,
+    }
+
+
+def _costs(compared: Comparison, headlines: list[str]) -> Document:
+    """The runs and their differences. `delta`, `causes` and `cache_misses` are the last run's."""
+    differences = [*map(_difference, compared.differences, headlines)]
+    last = differences[-1] if differences else {"delta": None, "causes": [], "cache_misses": []}
+    return {
+        **{key: last[key] for key in ("delta", "causes", "cache_misses")},
+        "runs": [_side(side) for side in compared.sides],
+        "differences": differences,
     }
 
 
@@ -54,10 +59,10 @@ def _side(side: Side) -> Document:
         **run_identity(side.selection.run),
         **_figures(side.figures),
         "repeats": [spend(totals) for totals in side.repeats],
-        "findings": [finding(one) for one in side.findings],
-        "sampled_turns": len(side.selection.turns) if side.sampled else None,
+        "findings": [finding(one) for one in side.billed.findings],
+        "sampled_turns": len(side.selection.turns) if side.selection.sampled else None,
         "checks": _standing(side.standing),
-        "scores": {name: asdict(rate) for name, rate in side.sums.scores.items()},
+        "scores": {name: asdict(rate) for name, rate in side.scores.items()},
     }
 
 
@@ -71,13 +76,15 @@ def _difference(difference: Difference, headline: str) -> Document:
             "output_tokens": difference.output_tokens,
         },
         "causes": _causes(difference),
-        "token_causes": difference.token_causes,
+        "token_causes": difference.change.token_causes,
         "complete": difference.complete,
         "paired": difference.paired,
         "p_value": difference.p_value,
         "within_noise": difference.within_noise,
         "missing_turns": difference.missing_turns,
         "failed_turns": difference.after.figures.failed_turns,
+        "empty_answers": difference.after.blank_turns,
+        "broken_tools": difference.broken_tools,
         "lost_checks": [_check_place(check) for check in difference.after.standing.lost],
         "flaky_checks": [_check_place(check) for check in difference.after.standing.having("flaky")],
         "cache_misses": [
@@ -87,14 +94,14 @@ def _difference(difference: Difference, headline: str) -> Document:
 
 
 def _causes(difference: Difference) -> list[Document]:
-    """Between partly priced runs, the causes have tokens and no cost. A run with no cost at all has none."""
+    """The causes, in tokens alone between partly priced runs. A run with no known cost has none."""
     partly_priced = None not in (difference.before.totals.cost_usd, difference.after.totals.cost_usd)
     if difference.cost_usd is None and partly_priced:
         return [
             {"name": name, "cost_usd": None, "tokens": tokens, "quantity": None}
-            for name, tokens in difference.token_causes.items()
+            for name, tokens in difference.change.token_causes.items()
         ]
-    return [asdict(cause) | {"cost_usd": decimal_text(cause.cost_usd)} for cause in difference.causes]
+    return difference.change.document()
 
 
 def _row(row: Row) -> Document:
@@ -123,7 +130,7 @@ def _check_place(check: Check) -> Document:
 
 def _check(check: Check) -> Document:
     runs = [one.outcome and asdict(one.rate) | {"outcome": one.outcome} for one in check.results]
-    return _check_place(check) | {"runs": runs}
+    return _check_place(check) | {"expected": check.expected or None, "runs": runs}
 
 
 def _answers(question: Question) -> Document:

@@ -2,24 +2,13 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-
-from harness.records import Totals, Turn
-from harness.reports.compare.alignment import repeat_of
 
 _SIGNIFICANCE = 0.05
 _STEPS = 2000  # of Simpson's rule; enough for six decimal places
 
 Sample = Sequence[Decimal | float]
-
-
-def totals_by_repeat(turns: Sequence[Turn]) -> list[Totals]:
-    totals: defaultdict[str, Totals] = defaultdict(Totals)
-    for turn in turns:
-        totals[repeat_of(turn)] += turn.totals
-    return list(totals.values())
 
 
 def is_noise(p_value: float | None) -> bool | None:

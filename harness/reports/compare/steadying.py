@@ -1,21 +1,26 @@
-"""Gives a system prompt one size in all the runs that are compared.
-
-A process splits its first bill between the system prompt and the tools by estimates. Runs with different
-tools then disagree about a system prompt that did not change.
-"""
+"""Takes out of runs what differs between them by circumstance, so that what is left follows the code."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from harness.cost.cache.shapes import system_of
-from harness.records import ModelCall
+from harness.cost.repricing import rewritten
+from harness.records import ModelCall, Turn
 from harness.reports.figures import calls_of
-from harness.reports.rewriting import with_calls
 from harness.reports.selection import Selection
 
 
+def from_cold(turns: Sequence[Turn]) -> tuple[list[Turn], str]:
+    """The turns as if each repeat had begun with an empty cache, or as billed and the reason why."""
+    return list(turns), ""
+
+
 def steadied(selections: Sequence[Selection]) -> list[Selection]:
-    """The size is that of the call with the least else in it. The tools take the difference."""
+    """Gives a system prompt one size in all the runs: that from the call with the least else in it.
+
+    A process splits its first bill between the system prompt and the tools by estimates, so runs with
+    different tools would disagree about a prompt that did not change. The tools get the difference.
+    """
     prompts: dict[int, Hashable] = {}
     clearest: dict[Hashable, tuple[int, int]] = {}
     for call in (call for selection in selections for call in calls_of(selection.turns)):
@@ -39,13 +44,7 @@ def steadied(selections: Sequence[Selection]) -> list[Selection]:
                 one["tool_specs"] += tokens
         return replace(call, input_sources=sources, resent_sources=resent)
 
-    return [
-        replace(
-            selection,
-            turns=[
-                with_calls(turn, steady) if any(map(excess, turn.calls())) else turn
-                for turn in selection.turns
-            ],
-        )
-        for selection in selections
-    ]
+    def steady_turn(turn: Turn) -> Turn:
+        return rewritten(turn, on_call=steady) if any(map(excess, turn.calls())) else turn
+
+    return [replace(selection, turns=[*map(steady_turn, selection.turns)]) for selection in selections]

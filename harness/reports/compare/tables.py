@@ -1,30 +1,44 @@
-"""Reports on a comparison. Two runs get a row each for every turn; more runs get a column each."""
+"""The tables of a comparison, for the terminal, Markdown, CSV and the page."""
 
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from harness.reports.causes import Cause
-from harness.reports.compare.check_tables import check_details, check_summary
+from harness._text import one_line
+from harness.records import Turn
+from harness.reports.change import causes_grid
+from harness.reports.compare.alignment import Mean, MeanChange, Row
+from harness.reports.compare.checks import Attempt, Outcome, Question, Rate
 from harness.reports.compare.comparison import Comparison
-from harness.reports.compare.difference import Difference, Side
-from harness.reports.compare.rows import Change, Mean, Row
-from harness.reports.figures import Figures
+from harness.reports.compare.difference import Side
+from harness.reports.money import UNKNOWN, Money
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Findings, Lead, Notes
-from harness.reports.render.table import Cell, Table
+from harness.reports.render.table import Cell, Column, Getters, More, Percent, Seconds, Table, Value, tone_of
 
-_BAR_WIDTH = 24
-_TURNS_ON_A_SCREEN = 8
+_ROWS_ON_A_SCREEN = 8
+_ANSWERS_ON_A_SCREEN = 3
 _REASONS_IN_A_GRID = 2
-_FIGURE_HEADINGS = (">input", ">output", ">cached", ">cost", ">time", ">cycles", ">tools", "stop reason")
+_SCORES_SHOWN = 12
+_CHARACTERS_SHOWN = 400
+_TONES: dict[Outcome | None, str] = {
+    **dict.fromkeys(("now fails", "did not run"), "bad"),
+    **dict.fromkeys(("flaky", "fails"), "unsure"),
+    **dict.fromkeys(("now passes", "passes"), "good"),
+}
+_NO_TURN = Cell("no such turn", "bad")
 
-_Placed = tuple[str, Row]
-
-
-def comparison_heading(comparison: Comparison) -> list[Block]:
-    differences = comparison.differences
-    causes = [_causes_grid(differences)] if len(differences) > 1 else map(_causes_table, differences)
-    return [*map(Lead, comparison.headlines), Notes(comparison.notes), *causes, _cache_table(differences)]
+# Each column of an average turn, and of its change from the baseline's.
+_FIGURES: dict[str, tuple[Callable[[Mean], Cell | Value], Callable[[MeanChange], Cell | Value] | None]] = {
+    ">input": (lambda mean: mean.input_tokens, lambda change: _more(change.input_tokens)),
+    ">output": (lambda mean: mean.output_tokens, lambda change: _more(change.output_tokens)),
+    ">cached": (lambda mean: Percent(mean.figures.cache_share), None),
+    ">cost": (lambda mean: mean.cost, lambda change: Money.change(change.cost_usd)),
+    ">time": (lambda mean: Seconds(mean.seconds), lambda change: _longer(change.seconds)),
+    ">cycles": (lambda mean: f"{mean.cycles:,g}", None),
+    ">tools": (lambda mean: f"{round(mean.figures.tool_calls / mean.count, 1):,g}", None),
+    "stop reason": (lambda mean: _stop_reasons(mean), None),
+}
 
 
 def comparison_report(comparison: Comparison, *, limit: int | None) -> list[Block]:
@@ -32,204 +46,270 @@ def comparison_report(comparison: Comparison, *, limit: int | None) -> list[Bloc
     return [*comparison_heading(comparison), *checks, *comparison_details(comparison, limit=limit)]
 
 
-def comparison_details(comparison: Comparison, *, limit: int | None) -> list[Block]:
-    """Lists `limit` turns, or as many as fit a screen."""
-    sides, shown = comparison.sides, _placed_rows(comparison, limit or _TURNS_ON_A_SCREEN)
-    blocks: list[Block]
-    if len(sides) == 1:
-        blocks = [_history_table(sides[0], shown)]
-    elif len(sides) == 2 or not comparison.paired:
-        blocks = [_turns_table(sides, shown)]
-    else:
-        blocks = [_turns_grid(sides, shown, dollars=comparison.in_dollars), _turns_table(sides, [])]
-    if hidden := len(comparison.listed_rows) - len(shown):
-        blocks.append(
-            Notes([f"The totals include {wording.plural(hidden, 'more turn')}; --limit lists more."], "dim")
-        )
-    title = f"Findings for {sides[-1].name}" + (", in a sample of its turns" if sides[-1].sampled else "")
-    return [*blocks, _spread_table(sides), Findings(title, comparison.findings)]
-
-
-def _cache_table(differences: Sequence[Difference]) -> Table:
-    headings = ("run", "change in cache misses", ">calls", ">tokens", ">cost", "most often")
-    most = _REASONS_IN_A_GRID if len(differences) > 1 else None
-    is_cut = any(difference.cache_misses[most:] for difference in differences) and most
-    table = Table(headings, title="Behind the caching cause" + (" (the largest reasons)" if is_cut else ""))
-    for difference in differences:
-        for one in difference.cache_misses[:most]:
-            figures = f"{one.calls:+,}", f"{one.tokens:+,}", _change(one.known_cost if one.complete else None)
-            table.rows.append((difference.after.name, one.reason, *figures, Cell(one.detail, "dim")))
-    return table
-
-
-def _moved(difference: Difference) -> list[Cause]:
-    return [cause for cause in difference.causes if cause.cost_usd or cause.tokens or cause.quantity]
-
-
-def _causes_table(difference: Difference) -> Table:
-    before, after = difference.before, difference.after
-    title = f"From {before.name} to {after.name} (input sources are estimates)"
-    table = Table(("cause", ">tokens", ">cost", ""), title=title)
-    causes = _moved(difference)
-    largest = max((abs(cause.cost_usd) for cause in causes), default=0)
-    for cause in causes:
-        bar = "█" * round(_BAR_WIDTH * abs(cause.cost_usd) / largest) if largest else ""
-        name = f"{cause.name} ({cause.quantity:+,})" if cause.quantity else cause.name
-        tokens = "" if cause.tokens is None else f"{cause.tokens:+,}"
-        table.rows.append((name, tokens, _change(cause.cost_usd), Cell(bar, _colour(cause.cost_usd))))
-    if difference.cost_usd is None:
-        table.rows += [(name, f"{tokens:+,}", "", "") for name, tokens in difference.token_causes.items()]
-    if table.rows:
-        total = Cell(wording.signed_money(difference.cost_usd), "bold")
-        table.rows.append((Cell("total", "bold"), "", total, f"{before.cost} → {after.cost}"))
-    return table
-
-
-def _causes_grid(differences: Sequence[Difference]) -> Table:
-    columns = [
-        {name: Cell(f"{tokens:+,} tokens") for name, tokens in difference.token_causes.items()}
-        if difference.cost_usd is None
-        else {cause.name: _change(cause.cost_usd) for cause in _moved(difference)}
-        for difference in differences
-    ]
-    title = f"From {differences[0].before.name} to each run (input sources are estimates)"
-    table = Table(("cause", *(f">{difference.after.name}" for difference in differences)), title=title)
-    for name in dict.fromkeys(name for column in columns for name in column):
-        table.rows.append((name, *(column.get(name, "") for column in columns)))
-    if table.rows:
-        totals = ("total", *(wording.signed_money(difference.cost_usd) for difference in differences))
-        table.rows.append([Cell(text, "bold") for text in totals])
-    return table
-
-
-def _colour(change: Decimal | None) -> str:
-    return "" if not change else "red" if change > 0 else "green"
-
-
-def _change(cost: Decimal | None) -> Cell:
-    return Cell(wording.signed_money(cost), _colour(cost))
-
-
-def _placed_rows(comparison: Comparison, limit: int) -> list[_Placed]:
-    """The first rows, each with its name. That has the conversation's, if there are several."""
-    alone = len({row.conversation for row in comparison.listed_rows}) == 1
-    return [
-        (row.position if alone else f"{row.conversation} {row.position}", row)
-        for row in comparison.first_rows(limit)
-    ]
-
-
-def _figure_cells(mean: Mean, style: str = "") -> list[Cell]:
-    texts = (
-        wording.count(mean.input_tokens),
-        wording.count(mean.output_tokens),
-        wording.percent(mean.figures.cache_share),
-        mean.cost,
-        wording.duration(mean.seconds),
-        f"{mean.cycles:,g}",
-        f"{mean.tool_calls:,g}",
+def comparison_heading(comparison: Comparison) -> list[Block]:
+    """The headlines, the notes and the causes."""
+    changes = {difference.after.name: difference.change for difference in comparison.differences}
+    target = comparison.sides[1].name if len(changes) == 1 else "each run"
+    title = f"From {comparison.sides[0].name} to {target} (input sources are estimates)"
+    causes = (
+        [causes_grid(changes, title)] if len(changes) > 1 else [one.table(title) for one in changes.values()]
     )
+    return [*map(Lead, comparison.headlines), Notes(comparison.notes), *causes, misses_table(comparison)]
+
+
+def check_summary(comparison: Comparison) -> list[Block]:
+    """How each run did, and which to choose."""
+    return [standings_table(comparison), *([Lead(comparison.verdict)] if comparison.verdict else [])]
+
+
+def check_details(comparison: Comparison, *, limit: int | None) -> list[Block]:
+    """The checks that did not always pass, and the answers side by side."""
+    answers, most = comparison.answers, limit or _ANSWERS_ON_A_SCREEN
+    more = f"--limit lists {wording.plural(len(answers) - most, 'more answer')}." if answers[most:] else ""
+    return [
+        checks_table(comparison, limit or _ROWS_ON_A_SCREEN),
+        *(_answers_table(comparison.sides, question) for question in answers[:most]),
+        Notes([*filter(None, (more, comparison.answers_hint))], "quiet"),
+    ]
+
+
+def comparison_details(comparison: Comparison, *, limit: int | None) -> list[Block]:
+    """`limit` turns or a screen of them, the spread and the findings. Over two runs get a column each."""
+    sides, rows = comparison.sides, comparison.first_rows(limit or _ROWS_ON_A_SCREEN)
+    alone = len({row.conversation for row in comparison.listed_rows}) == 1
+    placed = {row.position if alone else f"{row.conversation} {row.position}": row for row in rows}
+    if len(sides) == 1:
+        tables = [_history_table(sides[0], placed)]
+    elif len(sides) == 2 or not comparison.paired:
+        tables = [_turns_table(sides, placed)]
+    else:
+        tables = [_turns_grid(sides, placed, dollars=comparison.in_dollars), _turns_table(sides, {})]
+    hidden = len(comparison.listed_rows) - len(rows)
+    more = (
+        [f"The totals include {wording.plural(hidden, 'more turn')}; --limit lists more."] if hidden else []
+    )
+    title = f"Findings for {sides[-1].name}" + ", in a sample of its turns" * sides[-1].selection.sampled
+    return [*tables, Notes(more, "quiet"), spread_table(comparison), Findings(title, comparison.findings)]
+
+
+def standings_table(comparison: Comparison) -> Table:
+    """Each run's cost and checks. For service traffic, the rate of each score."""
+    sides, best = comparison.sides, comparison.cheapest_passing
+    if not comparison.checks:
+        return Table.of(
+            sorted({name for side in sides for name in side.scores})[:_SCORES_SHOWN],
+            {"score": str} | {f">{side.name}": _share_of(side) for side in sides},
+            title="Scored turns that passed",
+        )
+    billed = {Column(">billed", optional=True): lambda side: side.billed.cost / side.divisor}
+    return Table.of(
+        sides,
+        {
+            "run": lambda side: Cell(side.name, "good" if side is best and sides[1:] else ""),
+            ">cost": lambda side: side.cost,
+            **(billed if comparison.is_cold else {}),
+            ">checks passed": lambda side: _rate(side.standing.rate),
+            Column(">conversations passed", optional=True): lambda side: _rate(side.standing.conversations),
+            ">cost per passing one": _cost_per_pass,
+        },
+        title="Cost and checks",
+    )
+
+
+def checks_table(comparison: Comparison, most: int) -> Table:
+    """The `most` worst of the checks that did not always pass, each with what it expected."""
+    checks = comparison.notable_checks
+    worst = f" (the worst {most:,} of {len(checks):,})" if checks[most:] else ""
+    names = (side.name for side in comparison.sides)
+    table = Table(("turn", "expected", *names, ""), title=f"Checks that did not always pass{worst}")
+    for check in checks[:most]:
+        results = [Cell(one.text, _TONES.get(one.outcome, "")) for one in check.results]
+        change = "" if check.outcome in ("passes", "fails", "did not run") else check.outcome
+        expected = f"{check.name} {one_line(check.expected, 80)}".rstrip()
+        table.rows.append((check.question.place, expected, *results, Cell(change, _TONES[check.outcome])))
+    return table
+
+
+def misses_table(comparison: Comparison) -> Table:
+    """The change in each reason for a cache miss."""
+    most = _REASONS_IN_A_GRID if len(comparison.differences) > 1 else None
+    is_cut = most and any(one.cache_misses[most:] for one in comparison.differences)
+    return Table.of(
+        [(one.after.name, miss) for one in comparison.differences for miss in one.cache_misses[:most]],
+        {
+            "run": lambda row: row[0],
+            "change in cache misses": lambda row: row[1].reason,
+            ">calls": lambda row: More(row[1].calls),
+            ">tokens": lambda row: More(row[1].tokens),
+            ">cost": lambda row: Money.change(row[1].known_cost if row[1].complete else None),
+            Column("most often", optional=True): lambda row: Cell(row[1].detail, "quiet"),
+        },
+        title="Behind the caching cause" + (" (the largest reasons)" if is_cut else ""),
+    )
+
+
+def spread_table(comparison: Comparison) -> Table:
+    """The range of the repeats of each run that has several."""
+
+    def tokens(side: Side) -> str:
+        counts = [totals.known_tokens for totals in side.repeats]
+        return f"{min(counts):,} to {max(counts):,}"
+
+    return Table.of(
+        [side for side in comparison.sides if len(side.repeats) > 1],
+        {
+            "run": lambda side: side.name,
+            ">repeats": lambda side: len(side.repeats),
+            ">cheapest": lambda side: side.spread[0],
+            ">mean": lambda side: side.average_repeat.cost,
+            ">costliest": lambda side: side.spread[1],
+            ">tokens": tokens,
+        },
+        title="Spread between repeats",
+    )
+
+
+class _Place(NamedTuple):
+    """One run's part of a row."""
+
+    turns: Sequence[Turn]
+    mean: Mean
+
+
+def csv_table(comparison: Comparison) -> Table:
+    """The billed sums of each run at each turn. A run that lacks its partner's turn has a row too."""
+
+    def verdicts(place: _Place, passed: bool) -> list[str]:
+        return [name for turn in place.turns for name, value in turn.scores.items() if value is passed]
+
+    measures: Getters[_Place] = {
+        **cells.totals_columns(
+            lambda one: one.mean.figures.totals, lambda one: replace(one.mean, count=1).cost
+        ),
+        **cells.in_csv(
+            resent_tokens=lambda one: one.mean.figures.resent_tokens,
+            seconds=lambda one: one.mean.figures.seconds,
+            cycles=lambda one: one.mean.figures.cycles,
+            tool_calls=lambda one: one.mean.figures.tool_calls,
+            cost_change_usd=lambda one: getattr(one.mean.change, "cost_usd", None),
+            mode=lambda one: " ".join(sorted(one.mean.figures.modes)),
+            stop_reason=lambda one: " ".join(one.mean.figures.stop_reasons),
+        ),
+        **cells.bill_columns(lambda one: one.turns),
+        **cells.in_csv(
+            checks_passed=lambda one: len(verdicts(one, True)),
+            checks_failed=lambda one: " ".join(verdicts(one, False)),
+        ),
+    }
+    missing = ["missing" if column.csv == "stop_reason" else None for column in measures]
+    table = Table([*(Column(None, name) for name in ("conversation", "turn", "run", "repeats")), *measures])
+    for row in comparison.as_billed.rows:
+        for side, turns, mean in zip(comparison.sides, row.turns, row.cells, strict=True):
+            if mean or comparison.paired:
+                values = [get(_Place(turns, mean)) for get in measures.values()] if mean else missing
+                table.rows.append((row.conversation, row.position, side.name, len(turns), *values))
+    return table
+
+
+def _turns_table(sides: Sequence[Side], rows: dict[str, Row]) -> Table:
+    table = Table(("turn", "run", *_FIGURES), title=_title("Turns" if rows else "Totals", sides))
+    for place, row in rows.items():
+        for index, (side, mean) in enumerate(zip(sides, row.cells, strict=True)):
+            figures = _figures(mean) if mean else [*[""] * (len(_FIGURES) - 1), _NO_TURN]
+            table.rows.append(("" if index else place, side.name, *figures))
+            if mean and mean.change:
+                changes = (get(mean.change) if get else "" for _, get in _FIGURES.values())
+                table.rows.append(("", Cell("change", "quiet"), *changes))
+    for index, side in enumerate(sides):
+        totals = ("" if index else "all", side.name, *_figures(side.average_repeat))
+        table.rows.append([one if isinstance(one, Cell) else Cell(one, "strong") for one in totals])
+    return table
+
+
+def _history_table(side: Side, rows: dict[str, Row]) -> Table:
+    def line(place: str, mean: Mean) -> list[Cell | Value]:
+        cost = replace(mean.cost, known=mean.figures.resent_cost_usd / mean.count)
+        return [place, Percent(mean.figures.resent_share), cost, *_figures(mean)]
+
+    return Table(
+        ("turn", ">sent again", ">its cost", *_FIGURES),
+        [line(place, mean) for place, row in rows.items() for mean in row.cells if mean],
+        "Turns (history sent again is an estimate)",
+        total=line("all", side.average_repeat),
+    )
+
+
+def _turns_grid(sides: Sequence[Side], rows: dict[str, Row], *, dollars: bool) -> Table:
+    def cell(mean: Mean) -> Cell:
+        totals = mean.figures.totals
+        tokens = "≥" * bool(totals.calls_without_usage) + f"{totals.known_tokens / mean.count:,.0f}"
+        amount = mean.cost if dollars else tokens if totals.usage else UNKNOWN
+        if mean.figures.failed_turns:
+            return Cell(f"failed {amount}", "bad")
+        return Cell(amount, tone_of(mean.change.cost_usd or 0) if dollars and mean.change else "")
+
+    return Table(
+        ("turn", *(f">{side.name}" for side in sides)),
+        [(place, *(cell(mean) if mean else _NO_TURN for mean in row.cells)) for place, row in rows.items()],
+        _title("Cost of each turn" if dollars else "Tokens of each turn", sides),
+    )
+
+
+def _answers_table(sides: Sequence[Side], question: Question) -> Table:
+    """The answers to one question: a column each for two runs, and a row each for more."""
+    title = f"{question.place}: {_cut(question.text, 80)}" if question.text else question.place
+    names = [
+        f"{side.name} (fails {', '.join(attempt.failures)})" if attempt and attempt.failed else side.name
+        for side, attempt in zip(sides, question.answers, strict=True)
+    ]
+    answers = [_answer(attempt) for attempt in question.answers]
+    if len(sides) > 2:
+        return Table(("run", "answer"), list(zip(names, answers, strict=True)), title)
+    return Table([f"answer of {name}" for name in names], [answers], title)
+
+
+def _answer(attempt: Attempt | None) -> Cell:
+    if attempt is None or attempt.answer is None:
+        return Cell("(not captured)" if attempt else "(no such turn)", "quiet")
+    return Cell(_cut(attempt.answer, _CHARACTERS_SHOWN), "bad" if attempt.failed else "")
+
+
+def _cut(text: str, most: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[:most]}…"
+
+
+def _rate(rate: Rate) -> Cell:
+    return Cell(str(rate), "good" if rate.is_full else "bad" if rate.total else "")
+
+
+def _share_of(side: Side) -> Callable[[str], str]:
+    rates = {name: f"{one} ({wording.percent(one.passed / one.total)})" for name, one in side.scores.items()}
+    return lambda name: rates.get(name, "-")
+
+
+def _cost_per_pass(side: Side) -> Money | str:
+    cost = side.standing.cost_per_pass
+    return replace(cost, what_if=side.cost.what_if) if cost else "-"
+
+
+def _figures(mean: Mean) -> list[Cell | Value]:
+    return [get(mean) for get, _ in _FIGURES.values()]
+
+
+def _stop_reasons(mean: Mean) -> Cell:
     reasons = mean.figures.stop_reasons
-    if len(reasons) == 1 and not mean.figures.failed_turns:  # a count would only wrap the row
-        reasons = dict.fromkeys(reasons, 1)
-    return [*(Cell(text, style) for text in texts), cells.stop_reasons(reasons, style)]
+    needs_no_count = len(reasons) == 1 and not mean.figures.failed_turns
+    return cells.stop_reasons(dict.fromkeys(reasons, 1) if needs_no_count else reasons)
+
+
+def _more(count: int | None) -> Cell:
+    return Cell("" if count is None else More(count), "quiet")
+
+
+def _longer(seconds: float) -> Cell:
+    return Cell(("-" if seconds <= -0.0005 else "+") + wording.duration(abs(seconds)), "quiet")
 
 
 def _title(title: str, sides: Sequence[Side]) -> str:
     return f"{title} (means of the repeats)" if any(len(side.repeats) > 1 for side in sides) else title
-
-
-def _turns_table(sides: Sequence[Side], rows: Sequence[_Placed]) -> Table:
-    table = Table(("turn", "run", *_FIGURE_HEADINGS), title=_title("Turns" if rows else "Totals", sides))
-    for place, row in rows:
-        for index, (side, cell) in enumerate(zip(sides, row.cells, strict=True)):
-            found = _figure_cells(cell) if cell else [*[Cell("")] * 7, Cell("no such turn", "red")]
-            table.rows.append(("" if index else place, side.name, *found))
-            if cell and cell.change:
-                table.rows.append(("", Cell("change", "dim"), *_change_cells(cell.change)))
-    for index, side in enumerate(sides):
-        totals = _figure_cells(side.average_repeat, "bold")
-        table.rows.append((Cell("" if index else "all", "bold"), Cell(side.name, "bold"), *totals))
-    return table
-
-
-def _turns_grid(sides: Sequence[Side], rows: Sequence[_Placed], *, dollars: bool) -> Table:
-    title = _title("Cost of each turn" if dollars else "Tokens of each turn", sides)
-    table = Table(("turn", *(f">{side.name}" for side in sides)), title=title)
-    for place, row in rows:
-        table.rows.append((place, *(_grid_cell(cell, dollars=dollars) for cell in row.cells)))
-    return table
-
-
-def _grid_cell(mean: Mean | None, *, dollars: bool) -> Cell:
-    if mean is None:
-        return Cell("no such turn", "red")
-    amount = mean.cost if dollars else mean.tokens
-    if mean.figures.failed_turns:
-        return Cell(f"failed {amount}", "red")
-    return Cell(amount, _colour(mean.change.cost_usd) if dollars and mean.change else "")
-
-
-def _change_cells(change: Change) -> list[Cell]:
-    tokens = [
-        Cell("" if count is None else f"{count:+,}", "dim")
-        for count in (change.input_tokens, change.output_tokens)
-    ]
-    time = Cell(("-" if change.seconds <= -0.0005 else "+") + wording.duration(abs(change.seconds)), "dim")
-    return [*tokens, Cell(""), _change(change.cost_usd), time, *[Cell("")] * 3]
-
-
-def _history_table(side: Side, rows: Sequence[_Placed]) -> Table:
-    table = Table(
-        ("turn", ">sent again", ">its cost", *_FIGURE_HEADINGS),
-        title="Turns (history sent again is an estimate)",
-    )
-    lines = [(place, cell, "") for place, row in rows for cell in row.cells if cell]
-    for place, mean, style in [*lines, ("all", side.average_repeat, "bold")]:
-        again = (place, wording.percent(mean.figures.resent_share), mean.resent_cost)
-        table.rows.append((*(Cell(text, style) for text in again), *_figure_cells(mean, style)))
-    return table
-
-
-def _spread_table(sides: Sequence[Side]) -> Table:
-    table = Table(
-        ("run", ">repeats", ">cheapest", ">mean", ">costliest", ">tokens"), title="Spread between repeats"
-    )
-    for side in sides:
-        if len(side.repeats) > 1:
-            cheapest, costliest = map(wording.cost, side.spread)
-            tokens = sorted(totals.known_tokens for totals in side.repeats)
-            costs = cheapest, side.average_repeat.cost, costliest
-            table.rows.append((side.name, str(len(tokens)), *costs, f"{tokens[0]:,} to {tokens[-1]:,}"))
-    return table
-
-
-def comparison_rows(comparison: Comparison) -> list[dict[str, object]]:
-    """For CSV: a row for each run at each turn. A run that lacks its partner's turn has a row too."""
-    return [
-        _csv_row(row, index, side.name)
-        for row in comparison.rows
-        for index, side in enumerate(comparison.sides)
-        if row.turns[index] or comparison.paired
-    ]
-
-
-def _csv_row(row: Row, index: int, run: str) -> dict[str, object]:
-    turns, cell = row.turns[index], row.cells[index]
-    figures = cell.figures if cell else Figures.of([])
-    scores = [score for turn in turns for score in turn.scores.items()]
-    measured = {
-        **cells.spend_columns(figures.totals),
-        "resent_tokens": figures.resent_tokens,
-        "seconds": figures.seconds,
-        "cycles": figures.cycles,
-        "tool_calls": figures.tool_calls,
-        "cost_change_usd": cell and cell.change and cell.change.cost_usd,
-        "mode": " ".join(sorted({turn.mode for turn in turns})),
-        "stop_reason": " ".join(figures.stop_reasons),
-        **cells.billing_columns(turns),
-        "checks_passed": sum(value is True for _, value in scores),
-        "checks_failed": " ".join(name for name, value in scores if value is False),
-    }
-    place = {"conversation": row.conversation, "turn": row.position, "run": run, "repeats": len(turns)}
-    return place | (measured if cell else dict.fromkeys(measured) | {"stop_reason": "missing"})

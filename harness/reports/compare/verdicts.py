@@ -1,14 +1,118 @@
-"""What the checks say about a comparison, in words."""
+"""What a comparison comes to, in words: its headlines, and what the checks say."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
+from harness.reports import sources
+from harness.reports.change import VOLUME
 from harness.reports.compare.checks import Check, Standing
 from harness.reports.compare.difference import Difference, Side
+from harness.reports.figures import calls_of
+from harness.reports.money import Money, joined, say
 from harness.reports.render import wording
 
 
+def of_one_run(side: Side) -> str:
+    checks = f", {side.standing.rate} checks passed" if side.standing.checks else ""
+    spent = say(
+        "{}: {}, cost {}{}.", side.name, wording.plural(side.figures.turns, "turn"), side.cost, checks
+    )
+    return joined([spent, side.figures.resent_sentence])
+
+
+def of_difference(difference: Difference) -> str:
+    """How the cost changed, what became of the checks, why it changed, and any reason to doubt that."""
+    before, after = difference.before, difference.after
+    turns, unit = (1, "") if difference.growth == 1 else (after.figures.turns, " per turn")
+    scope = "" if difference.complete else "Leaving out the calls of unknown cost that both runs have, "
+    tokens = _token_change(difference, turns, unit)
+    if difference.cost_usd is None:
+        unknown = f"The cost of {after.name} against {before.name} is unknown{_unknown_parts(difference)}"
+        sentences = [_with_checks(difference, unknown), tokens]
+    elif change := after.cost.known - difference.expected_cost:
+        is_share = difference.complete and difference.expected_cost
+        size = (
+            wording.percent(abs(change) / difference.expected_cost)
+            if is_share
+            else Money(abs(change)) / turns
+        )
+        way = f"{'more' if change > 0 else 'less'}{unit}"
+        cost = say("{}{} costs {} {} than {}", scope, after.name, size, way, before.name)
+        why = _why(difference, {cause.name: cause.cost_usd for cause in difference.change.causes}, change)
+        sentences = [_with_checks(difference, cost, why, costlier=change > 0)]
+    else:
+        same = say(
+            "{}{} costs the same{} as {}, {}", scope, after.name, unit, before.name, after.cost / turns
+        )
+        sentences = [_with_checks(difference, same), tokens]
+    if unit:
+        counts = f"It has {wording.plural(turns, 'turn')} against {before.figures.turns:,}"
+        sentences.append(say("{}, and costs {} in all against {}.", counts, after.cost, before.cost))
+    if difference.within_noise and (difference.cost_usd or difference.change.token_causes):
+        what = "The change in cost" if after.standing.checks else "That"
+        what = what if difference.complete else "The change in tokens"
+        sentences.append(f"{what} is within the noise between repeats.")
+    return joined([*sentences, f"But {difference.broke}." if difference.broke else ""])
+
+
+def _with_checks(difference: Difference, cost: str, why: str = "", *, costlier: bool = False) -> str:
+    """The first sentence. A check that fails comes before why the cost changed."""
+    standing = difference.after.standing
+    if not (bad := [*losses(difference), *doubts(standing)]):
+        return joined([say("{}{}.", cost, why), _successes(standing)])
+    reason = f" The {'rise' if costlier else 'saving'} is{why.removeprefix(',')}." if why else ""
+    return say("{}, {} {}.{}", cost, "and" if costlier else "but", " and ".join(bad), reason)
+
+
+def _unknown_parts(difference: Difference) -> str:
+    counts = {
+        side.name: count
+        for side in (difference.after, difference.before)
+        if (count := side.totals.calls_without_usage + side.totals.calls_without_price)
+    }
+    calls = " and ".join(f"{wording.plural(count, 'call')} of {name}" for name, count in counts.items())
+    return f": {calls} {'has' if sum(counts.values()) == 1 else 'have'} no known cost" if calls else ""
+
+
+def _token_change(difference: Difference, turns: int, unit: str) -> str:
+    change = round((difference.after.tokens - difference.expected_tokens) / turns)
+    if not (difference.change.token_causes and change):
+        return ""
+    partial = (difference.before.totals + difference.after.totals).calls_without_usage
+    return (
+        f"{'In the calls that reported usage, it' if partial else 'It'} uses {abs(change):,} "
+        f"{'more' if change > 0 else 'fewer'} token{'' if abs(change) == 1 else 's'}{unit}"
+        f"{_why(difference, difference.change.token_causes, change)}."
+    )
+
+
+def _why(difference: Difference, amounts: Mapping[str, Decimal | int], change: Decimal | int) -> str:
+    """Names the largest causes that pull the same way as the change. `amounts` has the largest first."""
+    pulling = {
+        name: abs(Decimal(size)) for name, size in amounts.items() if size * change > 0 and name != VOLUME
+    }
+    side = difference.after if change > 0 else difference.before
+    phrases = [_phrase(name, side, is_baseline=change < 0) for name in list(pulling)[:2]]
+    if not phrases:
+        return ""
+    mostly = 2 * max(pulling.values()) >= sum(pulling.values())
+    return f", mostly from {phrases[0]}" if mostly else f", from {' and '.join(phrases)}"
+
+
+def _phrase(cause: str, side: Side, *, is_baseline: bool) -> str:
+    """The cause in words, and whether most of a tool's tokens in `side` were results sent again."""
+    phrase, run = sources.phrase(cause), side.selection
+    if run.sampled or not cause.startswith("tool:"):
+        return phrase
+    again = [call.resent_sources[cause] for call in calls_of(run.turns) if cause in call.resent_sources]
+    if 2 * sum(again) < run.summary.input_tokens.get(cause, 1):
+        return phrase
+    sender = f"that {side.name} " if is_baseline else ""
+    return f"{phrase} {sender}sent again in {wording.plural(len(again), 'later cycle')}"
+
+
 def counted(number: int, singular: str, plural: str) -> str:
-    """Such as "1 check fails" and "2 checks fail"."""
+    """A number of checks and its verb, such as "1 check fails" and "2 checks fail"."""
     return f"{wording.plural(number, 'check')} {singular if number == 1 else plural}"
 
 
@@ -50,7 +154,7 @@ def doubts(standing: Standing) -> list[str]:
     return found
 
 
-def successes(standing: Standing) -> str:
+def _successes(standing: Standing) -> str:
     """A sentence for a run that has no losses and no doubts. Empty if it has no checks."""
     number, fixed = len(standing.checks), len(standing.having("now passes"))
     if number < 2:
@@ -71,9 +175,9 @@ def passing(sides: Sequence[Side], differences: Sequence[Difference], checks: Se
 
 
 def cheapest(sides: Sequence[Side]) -> Side | None:
-    """A cost with an unknown part is never the cheapest. Tokens decide between equal costs."""
+    """The cheapest of the runs whose whole cost is known. Tokens decide between equal costs."""
     known = [side for side in sides if side.totals.complete]
-    return min(known, key=lambda side: (side.known_cost, side.tokens), default=None)
+    return min(known, key=lambda side: (side.cost.known, side.tokens), default=None)
 
 
 def verdict(passed: Sequence[Side], differences: Sequence[Difference]) -> str:
@@ -93,7 +197,7 @@ def _choice(sides: Sequence[Side], quality: str) -> str:
     unknown = wording.some([side.name for side in sides if not side.totals.complete])
     if not (best := cheapest(sides)):
         return f"Each of {unknown} {quality}, but their costs are not fully known."
-    level = [side for side in sides if side.totals.complete and side.known_cost == best.known_cost]
+    level = [side for side in sides if side.totals.complete and side.cost.known == best.cost.known]
     tied = [side.name for side in level if side.tokens == best.tokens and side is not best]
     how = f", level with {wording.some(tied)}" if tied else ", by its tokens" if len(level) > 1 else ""
     choice = f"{best.name} is the cheapest run that {quality}{how}."
