@@ -34,6 +34,7 @@ class Figures(Activity):
             tool_calls=sum(call.status != "interrupted" for call in tool_calls_of(turns)),
             resent_tokens=sum(tokens for _, tokens in resent),
             resent_cost_usd=sum((resent_cost(call, tokens) for call, tokens in resent), Decimal(0)),
+            repeated_calls=sum(call.repeated for call in tool_calls_of(turns)),
             stop_reasons=Counter(turn.stop_reason for turn in turns),
             modes=Counter(turn.mode for turn in turns),
         )

@@ -72,7 +72,7 @@ def test_until_is_exclusive_and_the_projection_keeps_the_pace(ledger):
 
     assert harness_json("spend", "--since", "2026-06-02", "--until", "2026-06-04")["turns"] == 2
     month = projection(ledger, spend(ledger, Query(), ["day"]), at("2026-06-11"))
-    assert (month.so_far_usd, month.cost_usd) == (Decimal("0.003"), Decimal("0.009"))
+    assert (month.so_far.usd, month.cost.usd) == (Decimal("0.003"), Decimal("0.009"))
 
 
 def test_the_causes_of_a_change_add_up_and_volume_is_at_the_old_mean(ledger):

@@ -61,6 +61,11 @@ def model_name(model: str) -> str:
     return re.sub(r"^(?:[a-z-]+\.){1,2}(?=[a-z]+[-0-9].*[0-9])", "", model)
 
 
+def short_id(text: str) -> str:
+    """The start of a generated id. A name that the application chose stays whole."""
+    return text[:8] if re.fullmatch("[0-9a-f]{16,32}", text) else text
+
+
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -62,15 +62,14 @@ def _sentence(change: SpendChange, move: Move, per_turn: bool) -> str:
     what = joined(["The cost of a turn" if per_turn else "Spend", _for(move.key)])
     rise, costs = after.known - before.known, say("from {} to {}", before, after)
     cause = _main_cause(change, move, per_turn)
+    doubts: list[str] = []
     if change.began_ns and not per_turn:
-        late = "{} went {}, but {} began before the ledger did, on {}. A turn went from {} to {}."
-        return say(late, what, costs, change.name, wording.moment(change.began_ns), *_costs(move, True))
+        doubts.append(f", which began before the ledger did, on {wording.moment(change.began_ns)}")
     if not move.change.comparable:
-        unknown = (
-            "{} went {} against {}; the change is unknown, since {}, and the known part changed by {}{}."
-        )
-        known = Money.change(rise, what_if=after.what_if)
-        return say(unknown, what, costs, change.name, _why_unknown(change, move), known, cause)
+        unknown = "; the change is unknown, since {}, and the known part changed by {}"
+        doubts.append(say(unknown, _why_unknown(change, move), Money.change(rise, what_if=after.what_if)))
+    if doubts:  # a percentage would mislead
+        return say("{} went {} against {}{}{}.", what, costs, change.name, joined(doubts, ""), cause)
     if not rise:
         return say("{} is the same as for {}: {}.", what, change.name, after)
     size = wording.percent(abs(rise) / before.known) if before.known else after

@@ -1,6 +1,6 @@
 """The report of `harness spend`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.ledger import TIME_KEYS, Group, ScoreSum, canonical
@@ -14,6 +14,12 @@ from harness.reports.spend.against import Move, SpendChange
 from harness.reports.spend.totals import PART_KEYS, Projection, Spend
 
 _SCORES_SHOWN, _MOVERS = 3, 5
+_TITLES: dict[str, Callable[[str], str]] = {
+    "model": wording.model_name,
+    "source": sources.title,
+    "run": wording.short_id,
+    "conversation": wording.short_id,
+}
 
 
 def spend_blocks(found: Spend, projection: Projection | None, selected: Sequence[str]) -> list[Block]:
@@ -57,6 +63,7 @@ def groups_table(found: Spend) -> Table:
         **_miss_columns(found),
         **_score_columns(found),
     }
+    columns[Column(">a turn", optional=True)] = lambda g: found.money(g.totals) / g.turns
     columns[">share" if in_dollars(whole) else ">of tokens"] = lambda g: "" if g is found.total else share(g)
     columns[Column("", optional=True)] = lambda g: (
         "" if g is found.total else Bar(max(0, size_of(g.totals, whole) / largest))
@@ -131,7 +138,12 @@ def movers_table(change: SpendChange) -> Table:
 
 def group_name(key: str, value: str, link: Link | None = None) -> Cell:
     """A key's value as people read it."""
-    return Cell((wording.model_name(value) if key == "model" else value) or "(none)", link=link, name=value)
+    title = _TITLES.get(canonical(key), str)
+    return Cell(
+        title(value) if value else "no miss" if canonical(key) == "cache_miss" else "(none)",
+        link=link,
+        name=value,
+    )
 
 
 def score_text(score: ScoreSum) -> str:

@@ -279,7 +279,11 @@ def _hints(ledger: Ledger, query: Query) -> list[str]:
     ]
     if ever := ledger.total(replace(query, since_ns=0, until_ns=END_OF_TIME)).turns:
         hints.append(f"--since all has {wording.plural(ever, 'turn')}.")
-    return hints if ledger.page_of_runs(0, 1)[1] else ["The ledger is empty. `harness demo` makes two runs."]
+    return (
+        hints
+        if ledger.page_of_runs(0, 1)[1]
+        else [say("The ledger is empty. `harness demo` makes two runs.")]
+    )
 
 
 def _slot_names(unit: str, since_ns: int, until_ns: int) -> set[str]:
