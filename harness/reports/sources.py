@@ -68,7 +68,7 @@ def sources_in(steps: Iterable[Step]) -> dict[str, Source]:
                 found[name] += Source(tokens, money, tokens * bool(rates), listed, quantities.get(name, 0))
         for charge in step.tool_charges():
             money = Money.exactly(charge.cost_usd)
-            found[CHARGE_PREFIX + charge.name] += Source(cost=money, quantity=charge.quantity)
+            found[CHARGE_PREFIX + charge.name] += Source(0, money, 0, money.known, charge.quantity)
     return dict(found)
 
 

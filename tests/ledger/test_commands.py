@@ -11,7 +11,7 @@ import pytest
 
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, Charge, Run, Score, Usage
-from harness.reports import overview
+from harness.reports import selection
 from harness.reports.spend.totals import DAY_NS, projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, call, tool, turn
@@ -41,9 +41,8 @@ def test_spend_covers_every_run_and_show_says_that_it_does_not(ledger):
     assert harness_json("spend", "--mode", "replay")["turns"] == 1
     assert "nothing was spent" in said("spend", "--mode", "replay")
     assert "--since all has 1 turn" in said("spend", "--label", "canary")
-    assert "latest of 3 runs with this label. `harness spend --since 7d --label prod`" in said(
-        "show", "prod", "--since", "7d"
-    )
+    assert "latest of 3 runs with this label, with 2 of their 6 turns. `--label prod`" in said("show", "prod")
+    assert harness_json("show", "--label", "prod")["cost_usd"] == shown["cost_usd"]
 
 
 def test_a_label_is_its_latest_run_whenever_that_was_added_and_a_short_id_filters(ledger):
@@ -162,8 +161,8 @@ def test_turns_filters_and_sorts_and_show_takes_their_ids(ledger):
 
 
 def test_a_long_run_is_added_up_whole_and_its_findings_say_that_they_are_a_sample(ledger, monkeypatch):
-    monkeypatch.setattr(overview, "LOADED_WHOLE", 10)
-    monkeypatch.setattr(overview, "SAMPLE", 5)
+    monkeypatch.setattr(selection, "LOADED_WHOLE", 10)
+    monkeypatch.setattr(selection, "SAMPLE", 5)
     sent = call(900, input_sources={"tool_specs": 900})
     turns = [
         turn(days_ago(1) + n, sent, conversation=str(n), tool_specs={"rare": 450, "idle": 450})

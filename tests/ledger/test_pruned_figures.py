@@ -1,10 +1,8 @@
 """A figure that lacks pruned turns says so, and is never the ground for a verdict."""
 
 from dataclasses import replace
-from decimal import Decimal
 
 from harness.ledger import Query, runs
-from harness.reports.render import wording
 from harness.reports.spend.totals import projection, spend
 from tests.command_line import harness, harness_json
 from tests.ledger.made import PROD, add, at, turn
@@ -15,9 +13,10 @@ PRO = ("--where", "plan=pro")
 
 def falling_then_pruned(ledger):
     """Five turns in one week and three in the next. Pruning leaves two of the five."""
+    add(ledger, turn("2026-03-01", mode="replay"))  # the ledger is older than both weeks
     days = (9, 10, 11, 13, 14, 16, 17, 18)
     add(ledger, *(turn(f"2026-03-{day:02} 12:10", attributes={"plan": "pro"}) for day in days))
-    assert ledger.prune(before_ns=at("2026-03-12")) == 3
+    assert ledger.prune(before_ns=at("2026-03-12")) == 4
 
 
 def test_a_change_is_unknown_where_a_side_lacks_pruned_turns(ledger):
@@ -25,7 +24,9 @@ def test_a_change_is_unknown_where_a_side_lacks_pruned_turns(ledger):
 
     assert harness_json(*LAST_WEEK)["headline"].startswith("Spend fell 40%")
     tagged = harness_json(*LAST_WEEK, *PRO)
-    assert "from ≥$0.000600 to $0.000900; the change is unknown, since some turns" in tagged["headline"]
+    assert (
+        "from ≥$0.000600 to $0.000900 against the period before; the change is unknown" in tagged["headline"]
+    )
     assert (tagged["delta"]["cost_usd"], tagged["against"]["missing"]["pruned_turns"]) == (None, 3)
     (mover,) = harness_json(*LAST_WEEK, "--by", "plan")["movers"]
     assert mover["delta"]["cost_usd"] is None
@@ -47,13 +48,13 @@ def test_totals_groups_and_the_projection_are_lower_bounds_only_where_they_reach
     pro, now_ns = Query().having("plan", "pro"), at("2026-03-20")
 
     weeks = spend(ledger, pro, ["week"])
-    assert [wording.cost(one.totals) for one in (*weeks.groups, weeks.total)] == [
+    assert [str(weeks.money(one.totals)) for one in (*weeks.groups, weeks.total)] == [
         *("≥$0.000600", "$0.000900", "≥$0.001500")
     ]
     lately = spend(ledger, replace(pro, since_ns=at("2026-03-15")), ["day"])
     assert lately.total.totals.complete
     assert "at least" in projection(ledger, lately, now_ns).sentence
-    assert projection(ledger, spend(ledger, Query(), ["day"]), now_ns).complete
+    assert projection(ledger, spend(ledger, Query(), ["day"]), now_ns).cost.complete
 
 
 def test_a_period_that_starts_in_a_pruned_half_hour_marks_only_its_first_day(ledger):
@@ -81,7 +82,3 @@ def test_a_run_that_was_pruned_empty_and_goes_on_knows_what_it_lost(ledger, monk
     assert harness_json("spend", "--run", "prod")["missing"]["pruned_turns"] == 2
     with ledger.engine.reading() as db:
         assert db.run("SELECT count(*) FROM runs")[0][0] == 2
-
-
-def test_a_lower_bound_is_rounded_down():
-    assert wording.at_least(Decimal("101.645856"), complete=False) == "≥$101.64"

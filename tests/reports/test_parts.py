@@ -1,5 +1,6 @@
 """The parts of a cost, and of a change in cost, add up to it."""
 
+import csv
 from decimal import Decimal
 
 from hypothesis import given, settings
@@ -7,13 +8,12 @@ from hypothesis import strategies as st
 
 from harness.records import Charge, Totals, Usage
 from harness.reports import documents
-from harness.reports.causes import Bill, causes, traffic_causes
+from harness.reports.change import CostChange
 from harness.reports.compare.comparison import compare
 from harness.reports.render.blocks import blocks_as_markdown
-from harness.reports.show import billing
 from harness.reports.show import tables as runs
-from harness.reports.show.steps import step_tree
-from harness.reports.sources import cost_by_source
+from harness.reports.show.steps import items, step_tree
+from harness.reports.sources import sources_in
 from harness.web.files import run_file
 from tests.reports.made import call, priced_calls, run, turn, unknown_calls
 
@@ -27,19 +27,18 @@ quick = settings(derandomize=True, deadline=None, max_examples=60)
 def test_sources_and_items_add_up_to_the_known_cost(calls):
     known = Totals.of(calls).known_cost
 
-    assert sum(cost_by_source(calls).values()) == known
-    assert sum(item.cost_usd or 0 for item in billing.items(calls)) == known
+    assert sum(one.cost.known for one in sources_in(calls).values()) == known
+    assert sum(item.cost.known for item in items(calls)) == known
 
 
 @quick
-@given(st.lists(priced_calls(), max_size=4), st.lists(priced_calls(), max_size=4))
-def test_causes_add_up_for_any_runs_and_a_run_does_not_differ_from_itself(before, after):
-    old, new = Bill.of(before), Bill.of(after)
-    change = Totals.of(after).known_cost - Totals.of(before).known_cost
+@given(*[st.lists(priced_calls(), min_size=1, max_size=4)] * 2, st.booleans())
+def test_causes_add_up_for_any_runs_and_a_run_does_not_differ_from_itself(before, after, per_turn):
+    old, new = run("A", before).summary, run("B", after).summary
+    change = CostChange.between(old, new, per_turn=per_turn)
 
-    assert sum(cause.cost_usd for cause in causes(old, new, change)) == change
-    assert sum(cause.cost_usd for cause in traffic_causes(old, new, len(before), len(after))) == change
-    assert not any(cause.cost_usd for cause in causes(old, old, Decimal(0)))
+    assert sum(cause.cost_usd for cause in change.causes) == new.cost.known - old.cost.known
+    assert not any(cause.cost_usd for cause in CostChange.between(old, old).causes)
 
 
 def test_reasoning_and_charges_are_causes_of_their_own():
@@ -51,18 +50,6 @@ def test_reasoning_and_charges_are_causes_of_their_own():
         "reasoning": Decimal("0.004"),
     }
     assert comparison.headline.endswith("mostly from web searches.")
-
-
-def test_a_bill_from_plain_sums_equals_one_from_calls():
-    assert Bill.of([RICH]) == Bill(
-        cost_usd=Decimal("0.03727"),
-        input_sources={"unattributed": 1000},
-        output_tokens=500,
-        reasoning_tokens=400,
-        input_list_cost=Decimal("0.002"),
-        output_cost=Decimal("0.005"),
-        charges=list(SEARCHES),
-    )
 
 
 def test_a_calls_listed_rates_give_its_cost():
@@ -83,11 +70,11 @@ def test_a_calls_listed_rates_give_its_cost():
 def test_every_format_of_show_has_the_whole_bill():
     shown = run("A", [RICH], version="abc123")
     markdown = blocks_as_markdown(
-        [*runs.run_heading(shown), *runs.run_details(shown.turns, limit=None, width=None)]
+        [*runs.run_heading(shown), *runs.run_details(shown, limit=None, width=None)]
     )
     (document,) = documents.run(shown)["turns"]
     (described,) = document["cycles"][0]["model_calls"]
-    (row,) = runs.turn_rows(shown)
+    (row,) = csv.DictReader(runs.turns_table(shown).csv().splitlines())
 
     for output in (markdown, run_file(shown, limit=None, by=None, notes=[])):
         assert all(part in output for part in ("m-2 (fast)", "Reasoning", "Web searches", "abc123"))
@@ -98,7 +85,7 @@ def test_every_format_of_show_has_the_whole_bill():
     )
     assert described["charges"] == [{"name": "web_searches", "quantity": 3, "cost_usd": "0.03"}]
     assert (row["reasoning_tokens"], row["charges_usd"], row["served_models"]) == (
-        400,
-        Decimal("0.03"),
+        "400",
+        "0.03",
         "m-2",
     )

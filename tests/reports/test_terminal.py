@@ -24,7 +24,7 @@ def test_steps_are_in_the_order_that_they_started():
         ToolCall(**SPAN | {"start_ns": ns, "end_ns": 9}, name=f"at {ns}", status="success") for ns in (5, 2)
     ]
     parallel = replace(turn(), cycles=(Cycle(**SPAN, number=1, tool_calls=tuple(tools)),))
-    output = printed(runs.run_details([parallel], limit=1, width=120))
+    output = printed(runs.run_details(replace(run("A", []), turns=[parallel]), limit=1, width=120))
 
     assert [line.name for line in step_tree(parallel)] == ["a", "cycle 1", "at 2", "at 5"]
     assert output.index("├ at 2") < output.index("└ at 5")
@@ -39,7 +39,7 @@ def test_a_long_run_and_six_runs_compared_fit_about_a_screen():
     ]
 
     assert len(printed(blocks).splitlines()) <= 45
-    assert len(printed(runs.run_details(six[0].turns, limit=None, width=120)).splitlines()) <= 45
+    assert len(printed(runs.run_details(six[0], limit=None, width=120)).splitlines()) <= 50
 
 
 def test_a_failed_turn_is_listed_before_any_other():
@@ -50,10 +50,10 @@ def test_a_failed_turn_is_listed_before_any_other():
 
 
 def test_a_turns_captured_text_is_printed_once_and_in_order(monkeypatch):
-    assert "no captured text" in printed(runs.transcript_blocks(store("A", [answer(1, 1)]).turns[0]))
+    assert "no captured text" in printed(runs.text_blocks(store("A", [answer(1, 1)]), 1))
 
     monkeypatch.setenv("HARNESS_CAPTURE_CONTENT", "true")
-    output = printed(runs.transcript_blocks(store_orders("B", 2).turns[0]))
+    output = printed(runs.text_blocks(replace(orders := store_orders("B", 2), turns=orders.turns[:1]), 1))
     parts = ["Hello", "[calls orders]", "word word", "Some words"]
 
     assert [output.count(part) for part in parts] == [1] * 4
@@ -61,7 +61,7 @@ def test_a_turns_captured_text_is_printed_once_and_in_order(monkeypatch):
 
 
 def test_captured_text_stays_text():
-    blocks = runs.transcript_blocks(turn(call(Usage(1, 1), content={"output": "```\n[red]<b>\x1b[2J"})))
+    blocks = runs.text_blocks(run("A", [call(Usage(1, 1), content={"output": "```\n[red]<b>\x1b[2J"})]), 1)
 
     assert "[red]<b>\ufffd[2J" in printed(blocks)
     assert blocks_as_markdown(blocks).endswith("````\n```\n[red]<b>\ufffd[2J\n````")

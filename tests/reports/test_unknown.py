@@ -6,11 +6,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from harness.records import Totals, Usage
-from harness.reports import ranking, sources
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.gate import Gate
 from harness.reports.render import wording
 from harness.reports.savings.findings import findings
+from harness.reports.show.tables import sources_table
+from harness.reports.sources import sources_in
 from harness.web.charts import cumulative
 from harness.web.files import comparison_file, run_file
 from tests.reports.made import call, priced_calls, run, turn, unknown_calls, unpriced
@@ -45,13 +46,13 @@ def test_no_comparison_states_a_change_in_cost(whole, partial, swap):
 @quick
 @given(partly_unknown)
 def test_no_view_of_a_run_counts_an_unknown_cost_as_nothing(calls):
-    shown, tokens = run("A", calls), sources.tokens_by_source(calls)
-    unsure = sources.tokens_by_source(one for one in calls if one.cost_usd is None)
+    shown = run("A", calls)
+    table, unsure = sources_table(shown.summary), sources_in(one for one in calls if one.cost_usd is None)
 
-    for share in sources.shares(calls):
-        assert share.share == (tokens[share.source] / tokens.total() if share.tokens else None)
-        assert share.source not in unsure or share.cost == "unknown" or share.cost[0] == "≥"
-    assert not ranking.costliest_first(shown.turns, lambda one: one.totals)[0].totals.complete
+    assert table.title.startswith("Where the tokens went")
+    for source, *_, cost in table.cells:
+        assert source.name not in unsure or cost.text == "unknown" or cost.text[0] == "≥"
+    assert not shown.page(0, 1, by_cost=True)[0][1].totals.complete
     curve = cumulative("turn", [(1, one.totals) for one in shown.turns])
     assert curve is None or curve.measure == "tokens"
     sizes = [finding.tokens for finding in findings(shown.turns)]

@@ -285,13 +285,13 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         return []
     cost = before.totals.known_cost
     mean, growth = cost / before.turns, Decimal(after.turns) / before.turns
-    rise = after.totals.known_cost / cost if cost else growth
+    rise = after.totals.known_cost / after.turns - mean
 
     def straying(first: Portion, second: Portion) -> Decimal:
-        """How far its change is from its share of the whole's, and what its turns do to the mean."""
+        """How far its turns are from rising as the mean turn did, and what their number does to the mean."""
         some = first if first.turns else second
         own_mean = some.totals.known_cost / max(some.turns, 1)
-        uneven = second.totals.known_cost - first.totals.known_cost * rise
+        uneven = second.totals.known_cost - second.turns * (own_mean + rise)
         return abs(uneven) + abs((second.turns - first.turns * growth) * (own_mean - mean))
 
     is_small = before.turns + after.turns <= _TURNS_READ_TO_TRY

@@ -115,6 +115,7 @@ def turns_total(ledger: Ledger, query: Query) -> str:
         mode, turns = one.key["mode"], wording.plural(one.turns, "turn")
         cost = Money.of(one.totals, what_if=what_if and mode != "live")
         sentences.append(say("{}: {} for {}.", MODE_NAMES[mode], cost, turns))
+    sentences.append(wording.missing(sum((one.totals for one in groups), Totals())) or "")
     if ledger.pruned_until_ns() > query.since_ns and (pruned := ledger.pruned_turns(query, ["conversation"])):
         includes = "includes" if not ledger.pruned_turns(query) else "lacks"
         sentences.append(

@@ -1,0 +1,181 @@
+"""Every command selects the same turns, and a part's turns add up to it."""
+
+import csv
+import time
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from harness._settings import default_ledger
+from harness.ledger import Arrival, Ledger, Query
+from harness.records import Charge, Run
+from harness.reports.filters import FilterError, Filters
+from harness.reports.selection import load
+from harness.reports.show.transcript import chat
+from harness.testing import Reply
+from tests.command_line import harness, harness_json
+from tests.ledger.made import PROD, add, at, call, tool, turn
+from tests.observed import echo
+from tests.stored import store
+
+LATER = Run(id="cccc000000000003", label="prod", started_ns=1)
+
+
+@pytest.fixture
+def ledger():
+    return Ledger(default_ledger())
+
+
+@pytest.fixture
+def team(ledger):
+    """Three turns of a desk that asks a researcher and a writer, and pays for a search."""
+    for number in range(3):
+        helpers = [
+            tool(name, turn(0, call(size), agent=name))
+            for name, size in (("researcher", 900), ("writer", 400))
+        ]
+        search = tool("search", charges=(Charge("search", 1, Decimal("0.008")),))
+        add(
+            ledger,
+            turn(time.time_ns() - number, tools=[*helpers, search], user=f"u{number}", scores={"ok": True}),
+        )
+
+
+def rows(*arguments):
+    return list(csv.DictReader(harness(*arguments, "--csv").stdout.splitlines()))
+
+
+def test_the_database_and_the_turns_give_one_summary(ledger, team):
+    whole, sampled = load(ledger, Query()), load(ledger, Query(), most=1)
+
+    assert (whole.sampled, sampled.sampled) == (False, True)
+    assert (sampled.summary.figures, sampled.summary.scores) == (whole.summary.figures, whole.summary.scores)
+    assert sampled.summary.sources == {
+        name: replace(one, quantity=0) for name, one in whole.summary.sources.items()
+    }
+    assert sampled.latest(2) == whole.latest(2)
+    for by in ("agent", "model", "user", "day", "conversation"):
+        assert sampled.groups(by) == whole.groups(by)
+
+
+@pytest.mark.parametrize(
+    ("where", "cost"),
+    [
+        ("--where agent=researcher", "0.0057"),
+        ("--where agent!=researcher --where agent!=desk", "0.0027"),
+        ("--where source=system", "0.00108"),
+        ("--where token_type=charge:search", "0.024"),
+        ("--where user!=u0", "0.0222"),
+    ],
+)
+def test_the_turns_of_a_part_add_up_to_it(team, where, cost):
+    assert harness_json("spend", *where.split())["cost_usd"] == cost
+    assert sum(Decimal(row["cost_usd"]) for row in rows("turns", *where.split())) == Decimal(cost)
+    assert f"Live spend: ${Decimal(cost):.6f} for" in harness("turns", *where.split(), "--limit", "1").stdout
+
+
+def test_a_conversation_is_found_in_any_run(ledger):
+    add(ledger, turn(conversation="0123456789abcdef"), turn(conversation="other"))
+    add(ledger, turn(conversation="0123456789abcdef"), run=LATER)
+    add(ledger, turn(conversation="other"), run=Run(id="dddd", started_ns=2))
+
+    assert harness_json("show", "--conversation", "01234567")["turn_count"] == 2
+    assert harness_json("show", "cccc", "--conversation", "01234567")["turn_count"] == 1
+    assert harness_json("spend", "--conversation", "01234567")["turns"] == 2
+    assert "2 runs, the latest prod" in harness("show", "--conversation", "01234567").stdout
+
+
+@pytest.mark.parametrize(
+    ("since", "until"),
+    [
+        ("yesterday", "today"),
+        (" Yesterday", "yesterday"),
+        ("{:%Y-%m-%d}", "{:%Y-%m-%d}"),
+        ("{:%Y/%m/%d}", "{:%d %b %Y}"),
+        ("{:%B %d, %Y}", "{:%Y-%m-%d}T23:59:59.9"),
+    ],
+)
+def test_a_day_can_be_typed_in_any_clear_way(ledger, since, until):
+    day = date.today() - timedelta(days=1)
+    midnight = datetime.fromisoformat(day.isoformat())
+    add(ledger, *(turn(str(midnight + timedelta(minutes=n))) for n in (-1, 0, 1439, 1440)))
+
+    assert harness_json("spend", "--since", since.format(day), "--until", until.format(day))["turns"] == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "field"),
+    [({"since": "03/04/2026"}, "since"), ({"until": "soon"}, "until"), ({"where": ["!=a"]}, "where")],
+)
+def test_an_unclear_filter_names_its_field(ledger, given, field):
+    with pytest.raises(FilterError) as caught:
+        Filters(**given).query(ledger)
+
+    assert caught.value.field == field
+
+
+def test_spaces_around_a_value_count_only_if_it_was_stored_so(ledger):
+    add(ledger, *(turn(attributes={"tenant": name}) for name in ("acme ", "acme", "acme")))
+
+    assert [len(harness_json("turns", "--where", f"tenant={v}")) for v in ("acme ", "acme", " acme")] == [
+        1,
+        2,
+        2,
+    ]
+
+
+def test_a_turn_that_goes_round_in_circles_is_found():
+    again = Reply(tools=[("echo", {"text": "a"})])
+    varied = [Reply(tools=[("echo", {"text": text})]) for text in "abcde"]
+    store("prod", [again, again, again, "Done"], [*varied, "Done"], ["Hi"], tools=[echo])
+
+    assert [(one["cycles"], one["repeated_calls"]) for one in harness_json("turns", "--repeated")] == [(4, 2)]
+    assert [one["cycles"] for one in harness_json("turns", "--sort", "cycles")] == [6, 4, 1]
+
+
+def test_a_total_that_lacks_pruned_turns_is_a_lower_bound_in_csv(ledger):
+    add(ledger, turn("2026-03-01", user="ann"), turn("2026-03-09", user="ann"))
+    ledger.prune(before_ns=at("2026-03-05"))
+
+    (row,) = rows("spend", "--since", "all", "--by", "user")
+    assert (row["cost_usd"], row["lower_bound"]) == ("0.0003", "true")
+
+
+def test_a_lost_line_makes_every_total_a_lower_bound_until_it_arrives(ledger):
+    now_ns = time.time_ns() - 10**9
+    first, second, third = (
+        Arrival("w", n + 1, now_ns + n, now_ns + n - 1, PROD, turn(now_ns + n)) for n in range(3)
+    )
+    ledger.receive([first, third])
+
+    for command in ("spend", "spend --by user", "show", "turns", "runs"):
+        said = harness(*command.split()).stdout
+        assert "≥$0.000600" in said, command
+        assert "1 log line" in said or "1 line lost" in said, command
+    assert harness_json("spend")["missing"]["lost_lines"] == 1
+    ledger.receive([second])
+    assert "missing" not in harness_json("spend") | harness_json("show")
+
+
+def test_a_failed_check_is_not_hidden_behind_the_stop_reason(ledger):
+    scripted = {"attributes": {"scenario.name": "late-order"}}
+    add(ledger, turn(scores={"contains": False, "tools": True}, **scripted))
+    add(ledger, turn(scores={"helpful": False}), run=LATER)
+
+    assert [one["checks"]["failed"] for one in harness_json("runs")] == [0, 1]
+    assert "1 of 2 checks failed" in harness("runs").stdout
+    assert all(part in harness("show", "aaaa").stdout for part in ("1 of 2 checks failed", "late-order"))
+
+
+def test_the_chat_has_what_was_said_along_with_a_tool_call(monkeypatch):
+    monkeypatch.setenv("HARNESS_CAPTURE_CONTENT", "true")
+    (one,) = store("A", [Reply("Let me look", tools=[("echo", {"text": "a"})]), "Found"], tools=[echo]).turns
+
+    assert [getattr(part, "text", None) or part.name for part in chat(one)] == [
+        "Hello",
+        "Let me look",
+        "echo",
+        "Found",
+    ]
