@@ -14,7 +14,7 @@ from harness.errors import HarnessError
 _SECTIONS = {
     "Record": ("demo", "exec", "chat", "import"),
     "See what it costs": ("spend", "turns", "runs", "ui"),
-    "Learn why": ("show", "tools"),
+    "Learn why": ("show", "tools", "reconcile"),
     "Try a change on paper": ("whatif",),
     "Prove it, and keep it": ("scenario", "run", "compare"),
     "Look after the ledger": ("metrics", "export", "prune"),

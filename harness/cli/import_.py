@@ -1,5 +1,9 @@
+"""`harness import`."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,108 +11,241 @@ import click
 
 from harness._settings import environment
 from harness._text import name_text, printable
-from harness.cli._memory import gc_paused
 from harness.cli._output import UpgradeProgress, json_option, open_ledger, print_json
-from harness.ledger import Ledger, RunSummary, merge
+from harness.errors import HarnessError
+from harness.ledger import Ledger, Query
+from harness.records import Totals
 from harness.reports import documents
-from harness.reports.render import wording
+from harness.reports.filters import parse_moment
+from harness.reports.money import Money
+from harness.reports.render.wording import plural
 
 if TYPE_CHECKING:
-    from harness.traces.importing import Imported
+    from harness.traces.documents import LogReader
+    from harness.traces.importing import Imported, Importer
+    from harness.traces.sources import LogSource
 
 _RUNS_LISTED = 10
 _SQLITE = b"SQLite format 3\0"
+_NOTHING_FOUND = (
+    "The input has no ledger lines, and no spans from this harness or from Strands. Give the output of a "
+    "service with HARNESS_LEDGER=stdout, or an agent's traces, as text or gzip."
+)
 
 
 @click.command("import")
-@click.argument("sources", metavar="FILE_OR_URL...", nargs=-1, required=True)
+@click.argument("given", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--since", metavar="WHEN", help="Skip log events, objects and files older than this, as 1d.")
 @click.option(
-    "--label", help="Gather new traces in one run with this label. A ledger's new runs each get it."
+    "--follow", is_flag=True, help="Keep reading until stopped. A restart goes on where it left off."
 )
-@click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="Your own rates and aliases.")
+@click.option("--label", help="Give the new runs this label. Turns from spans are gathered in one run.")
+@click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="Fill in unknown costs.")
 @json_option
-def command(sources: tuple[str, ...], label: str | None, prices: Path | None, as_json: bool) -> None:
-    """Add another ledger.db, or traces from this harness or from Strands' own tracing, to the ledger.
+def command(
+    given: tuple[str, ...],
+    since: str | None,
+    follow: bool,
+    label: str | None,
+    prices: Path | None,
+    as_json: bool,
+) -> None:
+    """Gather turns from logs, traces or another ledger.
 
-    Reads OTLP JSON, the Collector's JSON lines, Jaeger's JSON, CloudWatch spans, the console exporter's
-    output, or a trace's URL in Jaeger. Each token counts once, however often it is imported.
+    A SOURCE is a file, a .gz, a folder, - for standard input, s3://BUCKET/PREFIX, cloudwatch:GROUP, a
+    trace's URL in Jaeger, or a ledger.db. It can hold the lines of HARNESS_LEDGER=stdout, and spans from this
+    harness or from Strands' own tracing. Other lines are skipped. Each token counts once, however often it
+    is imported.
     """
-    ledger, label = open_ledger(), name_text(label) if label else None
-    runs: dict[str, RunSummary] = {}
-    notes, known_spans, known_turns = [], 0, 0
-    if traces := [source for source in sources if not _is_ledger(source)]:
-        imported = _import_traces(ledger, traces, label, prices)
-        for run, turn in imported.turns:
-            runs[run.id] = (runs.get(run.id) or RunSummary(run=run)).plus([turn])
-        notes, known_spans = _notes(imported), imported.known_spans
-    for source in filter(_is_ledger, sources):
-        other = Ledger(Path(source), progress=UpgradeProgress(), read_only=True)
-        merged = merge(ledger, other, lambda run, turn: (replace(run, label=label or run.label), turn))
-        runs |= {key: runs[key] + new if key in runs else new for key, new in merged.runs.items()}
-        known_turns += merged.known_turns
-        if merged.pruned_turns:
-            pruned = wording.plural(merged.pruned_turns, "turn")
-            notes.append(f"{source} had pruned {pruned}. The totals that it kept of them are not imported.")
+    from harness.traces.importing import Importer
+    from harness.traces.sources import open_source
+
+    if follow and "-" in given and len(given) > 1:
+        raise HarnessError("--follow cannot wait for standard input and another source. Run two imports.")
+    since_ns = read_since(since)
+    sources = [open_source(one, since_ns, follow=follow) for one in given if not _is_ledger(one)]
+    ledger = open_ledger()
+    with ProgressLine(lambda: _so_far(importer)) as progress:
+        importer = Importer(
+            ledger,
+            label=label and name_text(label),
+            prices=prices or environment("prices"),
+            progress=progress,
+        )
+        notes = [note for one in given if _is_ledger(one) for note in _merge(importer, one)]
+        if follow:
+            with suppress(KeyboardInterrupt):
+                _follow(importer, sources, progress)
+        else:
+            for source in sources:
+                importer.read(source)
+        importer.save()
+    result = importer.result
+    notes += [*_notes(result), *skipped_notes(importer.reader)]
+    if prices:
+        notes.append("--prices fills in unknown costs of new turns. `harness reprice` changes recorded ones.")
+    if not result.found_any:
+        if not (follow or any(source.is_remote for source in sources) or since_ns):
+            raise HarnessError(" ".join([_NOTHING_FOUND, *notes]))
+        notes += [_NOTHING_FOUND] if importer.reader.characters else []
+    if lost_lines := ledger.lost_lines(Query(since_ns=since_ns)):
+        notes.append(
+            f"Missing from the logs so far: {plural(lost_lines, 'numbered record')}. Totals for their time "
+            "are lower bounds until an import brings them."
+        )
     if as_json:
-        added = [
-            {"id": one.run.id, "label": one.run.label, "turns": one.turns, **documents.spend(one.totals)}
-            for one in runs.values()
-        ]
-        print_json({"runs": added, "known_spans": known_spans, "known_turns": known_turns, "notes": notes})
+        print_json(_document(importer) | {"lost_lines": lost_lines, "notes": notes})
         return
-    for summary in list(runs.values())[:_RUNS_LISTED]:
-        click.echo(_added(summary))
-    if len(runs) > _RUNS_LISTED:
-        click.echo(f"And {wording.plural(len(runs) - _RUNS_LISTED, 'more run')}; `harness runs` lists them.")
-    for count, noun in ((known_spans, "span"), (known_turns, "turn")):
-        if count:
-            click.echo(f"The ledger already had {wording.plural(count, noun)} of the input.")
-    if not runs:
-        click.echo("Nothing was added.")
+    for line in _summary(result):
+        click.echo(printable(line))
     for note in notes:
         click.echo(printable(note), err=True)
 
 
+def read_since(since: str | None) -> int:
+    """The moment that --since names, or 0 for all time."""
+    return parse_moment(since, "--since") if since and since.strip().lower() != "all" else 0
+
+
+def skipped_notes(reader: "LogReader") -> list[str]:
+    """What was in the input and not used."""
+    notes = [f"Skipped {plural(reader.other_lines, 'other line')}."] if reader.other_lines else []
+    if reader.damaged_lines:
+        notes.append(
+            f"Skipped as damaged, and so not in the totals: {plural(reader.damaged_lines, 'line')}. "
+            f"The first is in {reader.first_damage}."
+        )
+    return notes
+
+
+class ProgressLine:
+    """Says on standard error how far a long job has come. A terminal gets one line that is rewritten."""
+
+    def __init__(self, describe: Callable[[], str]) -> None:
+        self._describe, self._in_terminal = describe, sys.stderr.isatty()
+        self._interval = 0.5 if self._in_terminal else 5
+        self._due, self._said = time.monotonic() + self._interval, ""
+
+    def __call__(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._interval
+            if (text := self._describe()) != self._said:
+                click.echo(
+                    f"\r{text}\x1b[K" if self._in_terminal else text, nl=not self._in_terminal, err=True
+                )
+                self._said = text
+
+    def clear(self) -> None:
+        if self._in_terminal and self._said:
+            click.echo("\r\x1b[K", nl=False, err=True)
+            self._said = ""
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+
 def _is_ledger(source: str) -> bool:
-    with suppress(OSError, ValueError):  # the reader of traces explains a file that cannot be opened
+    with suppress(OSError, ValueError):  # the reader of logs explains a file that cannot be opened
         if Path(source).is_file():  # reading from a pipe would use up its start
             with Path(source).open("rb") as file:
                 return file.read(len(_SQLITE)) == _SQLITE
     return False
 
 
-@gc_paused()
-def _import_traces(ledger: Ledger, sources: list[str], label: str | None, prices: Path | None) -> "Imported":
-    from harness.traces.fetching import read_source
-    from harness.traces.formats import parse
-    from harness.traces.importing import import_spans
-
-    spans = (span for name, text in map(read_source, sources) for span in parse(text, name))
-    return import_spans(ledger, spans, label=label, prices=prices or environment("prices"))
+def _merge(importer: "Importer", path: str) -> list[str]:
+    """Adds another ledger, and returns the notes on it."""
+    pruned = importer.merge(Ledger(Path(path), progress=UpgradeProgress(), read_only=True))
+    note = f"{path} had pruned {plural(pruned, 'turn')}. The totals that it kept of them are not imported."
+    return [note] if pruned else []
 
 
-def _added(summary: RunSummary) -> str:
-    run, usage = summary.run, summary.totals.usage
+def _follow(importer: "Importer", sources: Sequence["LogSource"], progress: ProgressLine) -> None:
+    """Reads until the sources end. Once it has worked, a failure of a source or the ledger is tried again."""
+    for source in sources:
+        importer.resume(source)
+    has_worked = False
+    while sources := [source for source in sources if not source.has_ended]:
+        pause = max(source.pause_seconds for source in sources)
+        try:
+            importer.catch_up(sources)
+            has_worked = True
+        except HarnessError as error:
+            if not has_worked:
+                raise
+            progress.clear()
+            pause = max(pause, 10)
+            click.echo(printable(f"{error} Trying again in {pause:.0f} s."), err=True)
+        progress()
+        time.sleep(pause)
+
+
+def _so_far(importer: "Importer") -> str:
+    reader = importer.reader
+    damaged = f", {plural(reader.damaged_lines, 'damaged line')} skipped" if reader.damaged_lines else ""
+    return f"{reader.characters / 2**20:,.0f} MB read, {plural(importer.result.turns, 'turn')} added{damaged}"
+
+
+def _document(importer: "Importer") -> dict[str, object]:
+    result = importer.result
+    return {
+        "runs": [
+            {"id": run.id, "label": run.label, "turns": turns, **documents.spend(totals)}
+            for run, turns, totals in result.runs.values()
+        ],
+        "known_spans": result.known_spans,
+        "known_turns": result.known_turns,
+        "other_lines": importer.reader.other_lines,
+        "damaged_lines": importer.reader.damaged_lines,
+    }
+
+
+def _summary(result: "Imported") -> list[str]:
+    if len(result.runs) > _RUNS_LISTED:
+        totals = sum((added.totals for added in result.runs.values()), Totals())
+        said = [_added(result.turns, plural(len(result.runs), "run"), totals)]
+    else:
+        said = [
+            _added(turns, f"run {run.id} ({run.label})" if run.label else f"run {run.id}", totals)
+            for run, turns, totals in result.runs.values()
+        ]
+    known = ((result.known_spans, "span"), (result.known_turns, "turn"))
+    said += [f"The ledger already had {plural(count, noun)} of the input." for count, noun in known if count]
+    if result.scores:
+        said.append(f"Read {plural(result.scores, 'score')}.")
+    return said if result.runs or result.scores else [*said, "Nothing was added."]
+
+
+def _added(turns: int, where: str, totals: Totals) -> str:
+    usage = totals.usage
     tokens = (
         f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage else "tokens unknown"
     )
-    name = f"{run.id} ({run.label})" if run.label else run.id
-    added = wording.plural(summary.turns, "turn")
-    return printable(f"Added {added} to run {name}: {tokens}, cost {wording.cost(summary.totals)}.")
+    return f"Added {plural(turns, 'turn')} to {where}: {tokens}, cost {Money.of(totals)}."
 
 
-def _notes(imported: "Imported") -> list[str]:
-    notes = [*sorted(imported.unpriced), *imported.skipped]
-    if imported.pruned_turns:
-        notes.append(f"Counted before and since pruned: {wording.plural(imported.pruned_turns, 'turn')}.")
-    if imported.partial_turns:
+def _notes(result: "Imported") -> list[str]:
+    notes = sorted(result.unpriced)
+    if result.foreign_spans:
+        usage = result.foreign_usage
+        tokens = f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
         notes.append(
-            f"Stored in part, because spans are missing: {wording.plural(imported.partial_turns, 'turn')}. "
+            f"Skipped {plural(result.foreign_spans, 'model span')} that neither Strands nor this harness "
+            f"wrote, with {tokens if usage.input_tokens or usage.output_tokens else 'no token counts'}. "
+            "That spend is not in the totals."
+        )
+    if result.pruned_turns:
+        notes.append(f"Counted before and since pruned: {plural(result.pruned_turns, 'turn')}.")
+    if result.partial_turns:
+        notes.append(
+            f"Stored in part, because spans are missing: {plural(result.partial_turns, 'turn')}. "
             "Importing the rest adds the missing tokens; files imported together keep each turn whole."
         )
-    if imported.empty_turns:
+    if result.empty_turns:
         notes.append(
-            f"Left out, for lack of any model call's span: {wording.plural(imported.empty_turns, 'turn')}. "
+            f"Left out, for lack of any model call's span: {plural(result.empty_turns, 'turn')}. "
             "Import the whole trace."
         )
     return notes

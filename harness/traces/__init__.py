@@ -1,5 +1,7 @@
-"""Traces in and out.
+"""What comes into the ledger from logs and traces, and what goes out as spans.
 
-In:  fetching (text) -> formats (plain spans) -> tree (what counts, and where) -> turns (records) -> importing
-Out: exporting
+Reading:      sources and aws (text) -> documents (JSON objects)
+Importing:    `harness.lines` (records), or formats (spans) -> tree (which count) -> turns (records)
+Reconciling:  Bedrock's invocation logs, joined to the ledger's calls
+Exporting:    a stored run as OTLP
 """

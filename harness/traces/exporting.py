@@ -40,7 +40,7 @@ def as_json(spans: Iterable[ReadableSpan], *, lines: bool = False) -> tuple[str,
 
 
 def send(spans: Iterable[ReadableSpan], destination: Destination) -> int:
-    """Returns the number of spans."""
+    """Sends the spans, and returns their number."""
     try:
         exporter = Exporter(destination)
     except (OSError, ValueError) as error:
@@ -73,7 +73,7 @@ def _batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
 
 
 def _encode(batch: list[ReadableSpan]) -> list[dict[str, Any]]:
-    """OTLP's JSON is protobuf's, except that enums are numbers and ids are hexadecimal."""
+    """The spans as OTLP's JSON, which is protobuf's with enums as numbers and ids in hexadecimal."""
     resources: list[dict[str, Any]] = MessageToDict(encode_spans(batch), use_integers_for_enums=True)[
         "resourceSpans"
     ]

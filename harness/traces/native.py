@@ -6,7 +6,7 @@ from harness._text import name_text
 from harness.records import ModelCall, ToolCall, ToolStatus, Turn, TurnKind, Usage
 from harness.signals import attributes as a
 from harness.traces.own import PROVIDERS
-from harness.traces.spans import Span, from_json
+from harness.traces.spans import InputSpan, from_json
 
 # The tag of a turn that no harness watched. It stays with the turn through an export.
 UNWATCHED = "harness.imported_from"
@@ -34,7 +34,7 @@ _PROVIDER_OF_MODEL = {
 }
 
 
-def wrote(span: Span) -> bool:
+def wrote(span: InputSpan) -> bool:
     return (
         span.scope.startswith("strands.")
         or span.text(*_PROVIDER) == "strands-agents"
@@ -43,11 +43,11 @@ def wrote(span: Span) -> bool:
     )
 
 
-def operation(span: Span) -> str:
+def operation(span: InputSpan) -> str:
     return span.text(a.OPERATION) or span.name.partition(" ")[0]
 
 
-def turn(span: Span) -> Turn:
+def turn(span: InputSpan) -> Turn:
     """The turn, without its steps. The span's usage is ignored: it is the sum over the agent's whole life."""
     kind, session = _KINDS.get(operation(span), "agent"), span.text(a.SESSION, "session.id")
     return Turn(
@@ -64,7 +64,7 @@ def turn(span: Span) -> Turn:
     )
 
 
-def model_call(span: Span, request: Span | None) -> ModelCall:
+def model_call(span: InputSpan, request: InputSpan | None) -> ModelCall:
     """The call, not yet priced. `request` is the span that the provider's client made for the same call."""
     request = request or span
     model = span.text(a.MODEL) or request.text(a.MODEL) or "unknown"
@@ -82,7 +82,7 @@ def model_call(span: Span, request: Span | None) -> ModelCall:
     )
 
 
-def tool_call(span: Span, turn_stop_reason: str) -> ToolCall:
+def tool_call(span: InputSpan, turn_stop_reason: str) -> ToolCall:
     given = span.text("gen_ai.tool.status", "tool.status")
     status: ToolStatus = "success"
     if span.failed or given == "error":
@@ -100,8 +100,8 @@ def tool_call(span: Span, turn_stop_reason: str) -> ToolCall:
     )
 
 
-def usage(span: Span) -> Usage | None:
-    """None if unknown. Strands writes zeros when the provider reported nothing."""
+def usage(span: InputSpan) -> Usage | None:
+    """The span's tokens, or None if it has only zeros, as when the provider reported nothing."""
     given, output, read, written = (
         span.count(*keys) or 0 for keys in (_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE)
     )
@@ -113,7 +113,7 @@ def usage(span: Span) -> Usage | None:
     return Usage(given + cached if cache_is_outside else given, output, read, written)
 
 
-def _provider(span: Span, model: str) -> str:
+def _provider(span: InputSpan, model: str) -> str:
     named = (span.text(*_PROVIDER) or "").lower()
     guess = next((name for name, form in _PROVIDER_OF_MODEL.items() if form.match(model.lower())), "unknown")
     # Anthropic's client says "anthropic" also when it calls Bedrock.
@@ -122,7 +122,7 @@ def _provider(span: Span, model: str) -> str:
     return PROVIDERS.get(named, named)
 
 
-def _stop_reason(span: Span) -> str | None:
+def _stop_reason(span: InputSpan) -> str | None:
     if _CANCELLED in span.attributes:
         return "cancelled"
     if span.failed:
@@ -141,7 +141,7 @@ def _snake_case(reason: str) -> str:
     return re.sub("(?<=[a-z])[A-Z]", lambda capital: f"_{capital[0].lower()}", reason)
 
 
-def _error_type(span: Span) -> str | None:
+def _error_type(span: InputSpan) -> str | None:
     if not span.failed:
         return None
     raised = (event.attributes.get("exception.type") for event in span.events)

@@ -22,7 +22,7 @@ from harness.records import (
 )
 from harness.signals import attributes as a
 from harness.signals.spans import SCOPE
-from harness.traces.spans import MAX_COUNT, Span, from_json
+from harness.traces.spans import MAX_COUNT, InputSpan, from_json
 
 PROVIDERS = {theirs: ours for ours, theirs in a.PROVIDER_NAMES.items()}
 
@@ -32,17 +32,17 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 _RATE = re.compile(r"[0-9]{1,15}(\.[0-9]{1,40})?")
 
 
-def wrote(span: Span) -> bool:
+def wrote(span: InputSpan) -> bool:
     return span.scope == SCOPE or any(key in span.attributes for key in (a.RUN_ID, a.CYCLE, a.TOOL_STATUS))
 
 
-def run(span: Span) -> Run | None:
+def run(span: InputSpan) -> Run | None:
     run_id = span.text(a.RUN_ID)
     return Run(id=run_id, label=span.text(a.LABEL), started_ns=span.start_ns) if run_id else None
 
 
-def turn(span: Span, cycle: Span | None = None) -> Turn:
-    """Without its steps. `cycle` is the span of one of its cycles."""
+def turn(span: InputSpan, cycle: InputSpan | None = None) -> Turn:
+    """The turn, without its steps. `cycle` is the span of one of its cycles."""
     tags = {key: value for key, value in span.attributes.items() if key not in _OUR_KEYS}
     if cycle:  # only the application puts these on a cycle's span
         tags |= {key: cycle.attributes[key] for key in (a.USER, a.SESSION_ID) if key in cycle.attributes}
@@ -65,7 +65,7 @@ def turn(span: Span, cycle: Span | None = None) -> Turn:
     )
 
 
-def model_call(span: Span) -> ModelCall:
+def model_call(span: InputSpan) -> ModelCall:
     usage, rates, provider = _usage(span), _rates(span), span.text(a.PROVIDER) or "unknown"
     model, served, charges, cost = (
         span.text(a.MODEL) or "unknown",
@@ -115,7 +115,7 @@ def model_call(span: Span) -> ModelCall:
     )
 
 
-def tool_call(span: Span) -> ToolCall:
+def tool_call(span: InputSpan) -> ToolCall:
     return ToolCall(
         **span.step,
         name=span.text(a.TOOL) or "unknown",
@@ -124,11 +124,12 @@ def tool_call(span: Span) -> ToolCall:
         error_type=_error_type(span),
         known=not span.flag(a.TOOL_UNKNOWN),
         repeated=span.flag(a.TOOL_REPEATED),
+        charges=_charges(span),
         content=_content(span),
     )
 
 
-def _usage(span: Span) -> Usage | None:
+def _usage(span: InputSpan) -> Usage | None:
     given, output = span.count(a.INPUT_TOKENS), span.count(a.OUTPUT_TOKENS)
     if given is None or output is None:
         return None
@@ -145,7 +146,7 @@ def _usage(span: Span) -> Usage | None:
     return usage
 
 
-def _rates(span: Span) -> Rates | None:
+def _rates(span: InputSpan) -> Rates | None:
     if (text := span.text(a.RATES)) is None:
         return None
     columns = text.split()
@@ -154,7 +155,7 @@ def _rates(span: Span) -> Rates | None:
     return Rates(*map(Decimal, columns))
 
 
-def _charges(span: Span) -> tuple[Charge, ...]:
+def _charges(span: InputSpan) -> tuple[Charge, ...]:
     if a.CHARGES not in span.attributes:
         return ()
     try:
@@ -162,18 +163,23 @@ def _charges(span: Span) -> tuple[Charge, ...]:
     except msgspec.ValidationError:
         raise span.invalid(a.CHARGES, "a quantity and a cost for each charge") from None
     return tuple(
-        Charge(name_text(name), quantity, _money(span, a.CHARGES, cost))
+        # A name with both known and unreadable amounts has the second kind under `NAME?`.
+        Charge(
+            name_text(name.removesuffix("?") if name[:-1] in found else name),
+            quantity,
+            _money(span, a.CHARGES, cost),
+        )
         for name, (quantity, cost) in found.items()
     )
 
 
-def _money(span: Span, key: str, text: str | None) -> Decimal | None:
+def _money(span: InputSpan, key: str, text: str | None) -> Decimal | None:
     if text is not None and not _RATE.fullmatch(text.removeprefix("-")):
         raise span.invalid(key, "an amount of money")
     return None if text is None else Decimal(text)
 
 
-def _cache_miss(span: Span) -> CacheMiss | None:
+def _cache_miss(span: InputSpan) -> CacheMiss | None:
     if (reason := span.text(a.CACHE_MISS)) is None:
         return None
     cost = span.number(a.CACHE_MISS_COST)
@@ -185,27 +191,27 @@ def _cache_miss(span: Span) -> CacheMiss | None:
     )
 
 
-def _choice(span: Span, key: str, choices: tuple[Any, ...]) -> Any:
-    """The first choice is the default."""
+def _choice(span: InputSpan, key: str, choices: tuple[Any, ...]) -> Any:
+    """The attribute, which must be one of the choices. The first is the default."""
     if (value := span.text(key) or choices[0]) not in choices:
         raise span.invalid(key, f"one of {', '.join(choices)}")
     return value
 
 
-def _error_type(span: Span) -> str | None:
+def _error_type(span: InputSpan) -> str | None:
     error_type = span.text(a.ERROR_TYPE)
     return None if error_type in ("error", "tool_error") else error_type
 
 
-def _counts(span: Span, key: str) -> dict[str, int]:
-    """These are estimates, so text that a backend cut short costs the split and not the whole import."""
+def _counts(span: InputSpan, key: str) -> dict[str, int]:
+    """The estimates of tokens by name, or none if a backend has cut their text short."""
     counts = from_json(span.attributes.get(key))
     if isinstance(counts, dict) and all(type(n) is int and 0 <= n <= MAX_COUNT for n in counts.values()):
         return {name_text(name): count for name, count in counts.items()}
     return {}
 
 
-def _content(span: Span) -> dict[str, str]:
+def _content(span: InputSpan) -> dict[str, str]:
     found = ((name, span.attributes.get(key)) for name, key in a.CONTENT.items())
     return {name: text.encode(errors="replace").decode() for name, text in found if isinstance(text, str)}
 

@@ -3,8 +3,9 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import msgspec
 
 from harness._text import name_text
 from harness.errors import HarnessError
@@ -19,9 +20,8 @@ class SpanEvent(NamedTuple):
     attributes: Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Span:
-    """Ids and times are as in `records.Step`. The attributes are still whatever the file said."""
+class InputSpan(msgspec.Struct, frozen=True, kw_only=True):
+    """A span as it was read. Ids and times are as in `records.Step`; the attributes are not checked yet."""
 
     trace_id: str
     span_id: str
@@ -31,7 +31,7 @@ class Span:
     name: str = ""
     scope: str = ""
     failed: bool = False
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = {}
     events: tuple[SpanEvent, ...] = ()
     links: tuple[tuple[str, str], ...] = ()
 
@@ -77,7 +77,7 @@ class Span:
         return number
 
     def count(self, *keys: str) -> int | None:
-        """The value of the first key that is there."""
+        """The whole number under the first key that is there."""
         for key in keys:
             if (number := self.number(key)) is not None:
                 if not number.is_integer():
@@ -88,8 +88,7 @@ class Span:
     def invalid(self, key: str, expected: str) -> HarnessError:
         value = name_text(self.attributes.get(key), limit=60)
         return HarnessError(
-            f"Span {self.span_id} of trace {self.trace_id} has {key} = {value!r}, which is not {expected}. "
-            "Fix or remove that span."
+            f"Span {self.span_id} of trace {self.trace_id} has {key} = {value!r}, which is not {expected}."
         )
 
 

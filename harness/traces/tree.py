@@ -7,15 +7,16 @@ Strands', and in the ledger already. Only one of these becomes a new step.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.errors import HarnessError
-from harness.records import Run, Step, Turn
+from harness.records import Run, Step, Turn, Usage
 from harness.signals import attributes as a
 from harness.traces import native, own
-from harness.traces.spans import Span
+from harness.traces.spans import InputSpan
 
 # A request is the span of a provider's client, such as botocore's.
 Role = Literal["turn", "cycle", "call", "tool", "request"]
@@ -31,17 +32,22 @@ _ROLES: dict[str, Role] = {
     "chat": "call",
     "execute_tool": "tool",
 }
-REQUESTS = ("chat", "text_completion", "generate_content")
+_REQUESTS = ("chat", "text_completion", "generate_content")
+# The names that OpenInference and Vercel's AI SDK use in place of OpenTelemetry's.
+_OTHER_INPUT = ("llm.token_count.prompt", "ai.usage.inputTokens", "ai.usage.promptTokens")
+_OTHER_OUTPUT = ("llm.token_count.completion", "ai.usage.outputTokens", "ai.usage.completionTokens")
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    span: Span
+    """A span, and its place among the steps of its trace."""
+
+    span: InputSpan
     role: Role | None
     ours: bool = False  # written with the harness's attributes
     watched: bool = False  # a harness saw it run, and so accounts for everything inside it
     stored: tuple[Run, Turn] | None = None  # the ledger has it, in this run and innermost turn
-    request: Span | None = None
+    request: InputSpan | None = None
     above: Node | None = None  # the nearest step around it
     turn: Node | None = None  # the nearest turn around it
     cycle: Node | None = None  # the nearest cycle around it in that turn
@@ -50,15 +56,15 @@ class Node:
 
     @property
     def is_aside(self) -> bool:
-        """A call outside any turn names its conversation itself."""
+        """Whether it is a call outside any turn. Such a call names its conversation itself."""
         return self.ours and self.role in ("call", "tool") and a.CONVERSATION in self.span.attributes
 
 
-def node_of(span: Span) -> Node:
+def node_of(span: InputSpan) -> Node:
     ours, operation = own.wrote(span), native.operation(span)
     if ours or native.wrote(span):
         return Node(span, _ROLES.get(operation), ours, ours and native.UNWATCHED not in span.attributes)
-    return Node(span, "request" if operation in REQUESTS and native.usage(span) else None)
+    return Node(span, "request" if operation in _REQUESTS and native.usage(span) else None)
 
 
 def stored_nodes(run: Run, top: Turn, trace_ids: Container[str]) -> Iterator[Node]:
@@ -72,7 +78,7 @@ def stored_nodes(run: Run, top: Turn, trace_ids: Container[str]) -> Iterator[Nod
         for role, step in steps:
             if step.trace_id not in trace_ids:
                 continue
-            span = Span(
+            span = InputSpan(
                 trace_id=step.trace_id,
                 span_id=step.span_id,
                 parent_id=step.parent_id,
@@ -120,14 +126,13 @@ def _trees(nodes: dict[str, Node]) -> list[list[Node]]:
         trees.append([node for node in tree if node.role])
     for node in unreached.values():
         raise HarnessError(
-            f"The parents of span {node.span.span_id} in trace {node.span.trace_id} form a cycle. "
-            "Export the trace again, or remove it."
+            f"The parents of span {node.span.span_id} in trace {node.span.trace_id} form a cycle."
         )
     return trees
 
 
 def _adopt_orphans(trees: list[list[Node]]) -> None:
-    """A step whose parent is missing goes to the last turn or tool that was running when it started.
+    """Puts a step whose parent is missing under the last turn or tool that was running when it started.
 
     Strands never ends the span of a cycle that timed out, and an export lacks the application's spans.
     """
@@ -181,7 +186,7 @@ def _counted(nodes: list[Node]) -> Iterator[Node]:
 
 
 def _is_twin(node: Node) -> bool:
-    """With `native_spans=True`, our record of a turn lies right under Strands' span of the same turn."""
+    """Whether it is our span of a turn right under Strands' span of it, as with `native_spans=True`."""
     above = node.above
     return (
         above is not None
@@ -203,3 +208,48 @@ def _holder(node: Node) -> Node | None:
     else:
         places = [None if node.role == "cycle" else node.cycle, node.turn]
     return next((place for place in places if place and not place.stored), None)
+
+
+def skipped_usages(trace: Mapping[str, Node]) -> Iterator[Usage]:
+    """The tokens of each model call that `arrange` left out, such as another framework's.
+
+    A span inside a counted call repeats it, and a span around other calls sums them. Neither is listed.
+    """
+    foreign = {
+        span_id: usage
+        for span_id, node in trace.items()
+        if node.role in (None, "request") and (usage := _foreign_usage(node.span)) is not None
+    }
+    if not foreign:
+        return
+    calls = [span_id for span_id, node in trace.items() if node.role == "call"]
+    children: defaultdict[str, list[str]] = defaultdict(list)
+    for span_id, node in trace.items():
+        children[node.span.parent_id or ""].append(span_id)
+    parents = {span_id: [node.span.parent_id] for span_id, node in trace.items() if node.span.parent_id}
+    with_tokens = [span_id for span_id, usage in foreign.items() if usage != Usage()]
+    repeats = _reached(calls + with_tokens, parents) | _reached(calls, children)
+    inside_tokens = _reached(with_tokens, children)
+    for span_id, usage in foreign.items():
+        if span_id not in repeats and (usage != Usage() or span_id not in inside_tokens):
+            yield usage
+
+
+def _reached(starts: list[str], steps: Mapping[str, list[str]]) -> set[str]:
+    """The spans that one or more steps lead to."""
+    reached: set[str] = set()
+    waiting = list(starts)
+    while waiting:
+        new = [span_id for span_id in steps.get(waiting.pop(), ()) if span_id not in reached]
+        reached.update(new)
+        waiting += new
+    return reached
+
+
+def _foreign_usage(span: InputSpan) -> Usage | None:
+    """The tokens on another framework's span, or None if it is no model span."""
+    with suppress(HarnessError):  # a bad count on a span that is not imported must not stop the import
+        usage = native.usage(span) or Usage(span.count(*_OTHER_INPUT) or 0, span.count(*_OTHER_OUTPUT) or 0)
+        if usage != Usage():
+            return usage
+    return Usage() if native.operation(span) in _REQUESTS else None

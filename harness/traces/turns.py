@@ -1,23 +1,62 @@
-"""Builds turns from the arranged spans of a trace."""
+"""Builds the turns that a trace holds and the ledger lacks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 
 from harness._text import name_text
 from harness.errors import HarnessError
-from harness.records import Cycle, ModelCall, ToolCall, Turn
+from harness.records import Cycle, ModelCall, Run, ToolCall, Turn
 from harness.signals import attributes as a
 from harness.signals.spans import StepFields
 from harness.traces import native, own
-from harness.traces.tree import Node
+from harness.traces.tree import Node, arrange
 
 MAX_DEPTH = 32
 _ASIDE = "outside_turn"
 
 
-def standing_alone(nodes: Iterable[Node]) -> list[list[Node]]:
+@dataclass
+class NewTurns:
+    turns: list[tuple[Run | None, Turn]] = field(default_factory=list)  # with the run that the spans name
+    partial: int = 0  # of those, the turns that lack some of their spans
+    empty: int = 0  # left out, because the spans of all their calls are missing
+
+
+def new_turns(trace: dict[str, Node], price: Callable[[ModelCall], ModelCall]) -> NewTurns:
+    """The turns among a trace's nodes. `price` gets each call that no harness has priced.
+
+    Raises:
+        HarnessError: If a span or the tree of them is impossible.
+    """
+    found, builder = NewTurns(), _TurnBuilder(price)
+    # A step that names no run joins the rest of its trace.
+    runs = {
+        node.watched: run
+        for node in trace.values()
+        if (run := node.stored[0] if node.stored else own.run(node.span))
+    }
+    for group in _standing_alone(arrange(trace)):
+        first, turn = group[0], builder.build(group)
+        totals = turn.totals
+        if first.role != "turn":
+            if not any(cycle.model_calls or cycle.tool_calls for cycle in turn.cycles):
+                continue
+            found.partial += not first.is_aside
+        elif not first.ours and turn.kind != "agent" and not turn.nodes:
+            continue  # its nodes count elsewhere
+        elif not first.partly_stored:
+            claimed = first.span.count(a.TOTAL_INPUT_TOKENS) or 0
+            if not totals.calls and (claimed or native.usage(first.span)):
+                found.empty += 1  # stored, it would pass for a turn that cost nothing
+                continue
+            found.partial += claimed > totals.known_usage.input_tokens
+        found.turns.append((own.run(first.span) or runs.get(first.watched), turn))
+    return found
+
+
+def _standing_alone(nodes: Iterable[Node]) -> list[list[Node]]:
     """The nodes of each turn to build: one turn's span, or steps that have no turn and make one aside."""
     groups: defaultdict[object, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -26,18 +65,15 @@ def standing_alone(nodes: Iterable[Node]) -> list[list[Node]]:
     return list(groups.values())
 
 
-class TurnBuilder:
-    def __init__(self, price: Callable[[ModelCall, bool], ModelCall]) -> None:
-        """`price` gets each call, and whether a harness has priced it before."""
+class _TurnBuilder:
+    def __init__(self, price: Callable[[ModelCall], ModelCall]) -> None:
         self._price = price
 
     def build(self, group: Sequence[Node], outer: Sequence[Turn] = ()) -> Turn:
-        """`outer` holds the turns around this one."""
+        """The turn of one group of `_standing_alone`. `outer` holds the turns around it."""
         first = group[0]
         if len(outer) >= MAX_DEPTH:
-            raise HarnessError(
-                f"Trace {first.span.trace_id} nests agents more than {MAX_DEPTH} deep. Remove that trace."
-            )
+            raise HarnessError(f"Trace {first.span.trace_id} nests agents more than {MAX_DEPTH} deep.")
         if first.role == "turn":
             turn, members = _turn(first), first.members
         else:
@@ -49,7 +85,7 @@ class TurnBuilder:
             return node.role == "turn" or (node.is_aside and turn.kind != "aside")
 
         around = (*outer, turn)
-        inner = [self.build(nodes, around) for nodes in standing_alone(filter(is_inner, members))]
+        inner = [self.build(nodes, around) for nodes in _standing_alone(filter(is_inner, members))]
         turn = replace(
             turn,
             cycles=self._cycles([node for node in members if not is_inner(node)], around),
@@ -86,12 +122,12 @@ class TurnBuilder:
             if call.observed and not node.ours:
                 attempts += 1
                 call = replace(call, attempt=attempts)
-            calls.append(self._price(call, node.ours))
+            calls.append(call if node.ours else self._price(call))
         return replace(cycle, model_calls=tuple(calls), tool_calls=tuple(tools))
 
     def _tool(self, node: Node, around: Sequence[Turn]) -> ToolCall:
         tool = own.tool_call(node.span) if node.ours else native.tool_call(node.span, around[-1].stop_reason)
-        turns = [self.build(nodes, around) for nodes in standing_alone(node.members)]
+        turns = [self.build(nodes, around) for nodes in _standing_alone(node.members)]
         return replace(tool, turns=tuple(sorted(turns, key=lambda turn: turn.end_ns)))
 
 
@@ -104,7 +140,7 @@ def _turn(node: Node) -> Turn:
 
 
 def _aside(group: Sequence[Node]) -> Turn:
-    """Work outside any turn, or steps whose turn is missing or was stored without them."""
+    """A turn to hold work outside any turn, or steps whose turn is missing or was stored without them."""
     first = group[0]
     like = _turn(first if first.is_aside else first.turn or first)
     return Turn(

@@ -1,4 +1,4 @@
-"""Every format gives the same turn, and a bad file changes nothing."""
+"""Every format gives the same turn, and a bad span costs nothing but its own trace."""
 
 import base64
 import gzip
@@ -7,9 +7,19 @@ import json
 import pytest
 
 from harness._settings import default_ledger
-from harness.traces import fetching, importing
-from tests.command_line import harness
-from tests.traces.traces import TRACE, jaeger, one_turn, otlp, saved, span, stored_turns, tokens
+from harness.traces import documents, importing
+from tests.command_line import harness, harness_json
+from tests.traces.traces import (
+    TRACE,
+    jaeger,
+    one_turn,
+    otlp,
+    saved,
+    span,
+    stored_totals,
+    stored_turns,
+    tokens,
+)
 
 SPANS = one_turn()
 
@@ -78,14 +88,13 @@ def our_chat(attributes):
     return chat({"harness.run.id": "r"} | attributes)
 
 
-REFUSALS = {
-    "empty": ("", "no spans"),
-    "cut off": (lines([otlp(SPANS)]) + '{"resourceSpans": [{"sco', "line 3: this is not whole JSON"),
-    "not json": ("name,tokens\n", "not whole JSON"),
-    "other json": ({"hello": 1}, "not a trace in a known format"),
-    "broken message": ({"events": [{"message": '{"traceId": "a'}]}, "not a trace in a known format"),
-    "no agent": ([span(1, None, "GET /", scope={"name": "flask"})], "none is from this harness"),
-    "deep json": ("[" * 100_000, "nested too deeply"),
+DAMAGE = {
+    "cut off": (
+        '\n\n{"resourceSpans": [{"scopeSpans": [{"spans": [{"startTimeUnixNano": "1',
+        "line 3: it is not whole",
+    ),
+    "broken message": ({"events": [{"message": '{"startTimeUnixNano": 1, "traceId": "a'}]}, "not whole JSON"),
+    "deep json": ('{"startTimeUnixNano": ' + "[" * 100_000, "not whole JSON"),
     "bad id": ([SPANS[0] | {"spanId": "xyz"}], "not 16 hexadecimal digits"),
     "empty id": ([SPANS[0] | {"traceId": "0" * 32}], "empty id"),
     "bad time": ([SPANS[0] | {"startTimeUnixNano": 10**30}], "startTimeUnixNano"),
@@ -100,17 +109,49 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize("name", REFUSALS)
-def test_a_bad_file_is_refused_in_one_line_and_the_ledger_stays_as_it_was(tmp_path, name):
-    document, message = REFUSALS[name]
-    harness("import", saved(tmp_path, one_turn("a" * 32)))
-    before = default_ledger().read_bytes()
-    good = [] if name in ("empty", "no agent") else [saved(tmp_path, one_turn("b" * 32))]
-    result = harness("import", *good, saved(tmp_path, document), exit_code=2)
+@pytest.mark.parametrize("name", DAMAGE)
+def test_a_bad_span_is_named_and_skipped_and_other_traces_are_stored(tmp_path, name):
+    document, message = DAMAGE[name]
+    bad = saved(tmp_path, document)
+    alone = harness("import", bad, exit_code=2).stderr
 
-    assert message in result.stderr
-    assert result.stderr.count("\n") == 1
-    assert default_ledger().read_bytes() == before
+    assert (message in alone, alone.count("\n"), default_ledger().exists()) == (True, 1, False)
+    assert message in harness("import", bad, saved(tmp_path, one_turn("b" * 32))).stderr
+    assert [(turn.trace_id, turn.totals.usage.input_tokens) for turn in stored_turns()] == [("b" * 32, 321)]
+
+
+@pytest.mark.parametrize(
+    "document",
+    ["", "name,tokens\n", {"hello": 1}, [span(1, None, "GET /", scope={"name": "flask"})], "\0\xff" * 999],
+)
+def test_an_input_with_nothing_from_an_agent_is_refused(tmp_path, document):
+    assert "no ledger lines, and no spans" in harness("import", saved(tmp_path, document), exit_code=2).stderr
+    assert not default_ledger().exists()
+
+
+def test_other_lines_among_spans_are_counted(tmp_path):
+    metrics = {"_aws": {"Timestamp": 1, "CloudWatchMetrics": []}, "strands.event_loop.cycle_count": 2}
+    text = f"INFO: Started\n{lines(SPANS[:4])}{lines([metrics])}{lines(SPANS[4:])}Bye"
+
+    added = harness_json("import", saved(tmp_path, text))
+
+    assert (added["runs"][0]["usage"]["input_tokens"], added["other_lines"], added["damaged_lines"]) == (
+        321,
+        3,
+        0,
+    )
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("form", [otlp, jaeger, list])
+def test_a_document_that_is_too_large_to_hold_is_read_in_its_parts(tmp_path, monkeypatch, form, indent):
+    monkeypatch.setattr(documents, "MAX_OBJECT_CHARACTERS", 2**14)
+    spans = [one for number in range(1, 41) for one in one_turn(f"{number:032x}")]
+
+    added = harness_json("import", saved(tmp_path, json.dumps(form(spans), indent=indent)))
+
+    assert (added["runs"][0]["turns"], stored_totals().usage.input_tokens) == (40, 40 * 321)
+    assert added["damaged_lines"] == 0
 
 
 def test_a_long_chain_of_the_applications_spans_is_no_obstacle(tmp_path):
@@ -120,16 +161,10 @@ def test_a_long_chain_of_the_applications_spans_is_no_obstacle(tmp_path):
     assert stored_turns()[0].totals.usage.input_tokens == 321
 
 
-def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(fetching, "MAX_MEGABYTES", 1)
-    monkeypatch.setattr(importing, "MAX_SPANS", 5)
-    packed = tmp_path / "spans.gz"
-    packed.write_bytes(gzip.compress(b" " * 2**21))
+def test_a_trace_past_the_limit_is_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(importing, "MAX_SPANS_IN_A_TRACE", 5)
 
-    for path in (saved(tmp_path, " " * 2**21), packed):
-        assert "limit of 1 MB" in harness("import", path, exit_code=2).stderr
     assert "limit of 5 spans" in harness("import", saved(tmp_path, SPANS), exit_code=2).stderr
-    assert not default_ledger().exists()
 
 
 def test_names_in_a_file_cannot_drive_the_terminal(tmp_path):

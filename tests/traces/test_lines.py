@@ -35,6 +35,7 @@ def test_a_three_cycle_turn_is_one_line_under_3_kb_that_reads_back_whole(seen):
     assert Decimal(json.loads(line)["cost_usd"]) == seen.turn.totals.cost_usd
 
 
+@pytest.mark.slow
 def test_a_turn_of_300_cycles_takes_lines_that_a_pipe_keeps_whole(seen):
     seen.agent(*(use("echo", text=str(n)) for n in range(299)), "Done")("Hello")
     longest_names = Run(id="😀" * 200, label="😀" * 200, started_ns=1)

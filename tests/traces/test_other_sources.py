@@ -6,9 +6,6 @@ from pathlib import Path
 import pytest
 
 from harness.records import Usage
-from harness.traces.formats import parse
-from harness.traces.skipped import skipped_notes
-from harness.traces.tree import arrange, node_of
 from tests.command_line import harness, harness_json
 from tests.traces.traces import one_turn, request, saved, span, stored_totals, stored_turns
 
@@ -42,11 +39,9 @@ def test_the_console_exporters_output_is_read_among_the_agents_own_words(python,
     assert stored_totals().known_usage == Usage(400, 40)
     assert stored_totals().calls_without_price == 0
     cut = printed[: printed.rindex('"resource"')]
-    assert "not whole JSON" in harness("import", saved(tmp_path, cut), exit_code=2).stderr
     headless = printed[printed.index('"context"') :]
-    assert "not whole JSON" in harness("import", saved(tmp_path, headless), exit_code=2).stderr
-    damaged = printed.replace('"start_time": "2', '"start_time": "x')
-    assert "start_time" in harness("import", saved(tmp_path, damaged), exit_code=2).stderr
+    for text in (cut, headless, printed.replace('"start_time": "2', '"start_time": "x', 1)):
+        assert harness_json("import", saved(tmp_path, text))["damaged_lines"] == 1
 
 
 @pytest.mark.parametrize("name", ["typescript-trace.jsonl", "typescript-trace-default-service.jsonl"])
@@ -65,9 +60,7 @@ def foreign(number, parent, name, attributes):
 
 
 def notes(tmp_path, spans):
-    trace = {span.span_id: node_of(span) for span in parse(saved(tmp_path, spans).read_text(), "trace")}
-    arrange(trace)
-    return skipped_notes([trace])
+    return harness_json("import", saved(tmp_path, spans))["notes"]
 
 
 def test_skipped_model_spans_are_counted_once_each(tmp_path):

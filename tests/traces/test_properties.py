@@ -11,11 +11,10 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from harness.errors import HarnessError
 from harness.ledger import Ledger
 from harness.traces.exporting import as_json, spans_of
-from harness.traces.formats import parse
-from harness.traces.importing import import_spans
+from harness.traces.importing import Importer
+from harness.traces.sources import open_source
 from tests.traces.traces import jaeger, one_turn, otlp, request, span, stored_totals, stored_turns, tokens
 
 seeded = settings(max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -42,7 +41,12 @@ def fresh_ledger():
 
 
 def load(ledger, document):
-    return import_spans(ledger, parse(json.dumps(document), "trace"))
+    path = ledger.path.with_name("input")
+    path.write_text(document if isinstance(document, str) else json.dumps(document), errors="replace")
+    importer = Importer(ledger)
+    importer.read(open_source(str(path)))
+    importer.save()
+    return importer
 
 
 def exported(ledger):
@@ -86,6 +90,7 @@ def traces(draw):
     return spans, sum(billed)
 
 
+@pytest.mark.slow
 @seed(5)
 @seeded
 @given(traces(), st.data())
@@ -98,7 +103,7 @@ def test_overlapping_pieces_in_any_order_and_format_count_each_token_once(trace,
             if any(one["scope"]["name"].startswith("strands") for one in piece):
                 document = data.draw(st.sampled_from([otlp, jaeger, list]))(data.draw(st.permutations(piece)))
                 load(ledger, document)
-                assert not load(ledger, document).turns
+                assert not load(ledger, document).result.turns
 
         assert stored_totals(ledger).usage.input_tokens == billed
         with fresh_ledger() as other:
@@ -106,10 +111,11 @@ def test_overlapping_pieces_in_any_order_and_format_count_each_token_once(trace,
             assert stored_totals(other) == stored_totals(ledger)
 
 
+@pytest.mark.slow
 @seed(5)
 @settings(seeded, max_examples=300)
 @given(st.sampled_from([otlp(one_turn()), jaeger(one_turn()), one_turn(), None]), st.data())
-def test_a_damaged_trace_is_stored_readably_or_refused_in_one_line(document, data):
+def test_a_damaged_trace_is_stored_readably_or_skipped_with_one_line(document, data):
     document = copy.deepcopy(document) or our_own_trace()
     for _ in range(data.draw(st.integers(1, 3))):
         found = list(places(document))
@@ -117,24 +123,19 @@ def test_a_damaged_trace_is_stored_readably_or_refused_in_one_line(document, dat
             holder, key = found[data.draw(st.integers(0, len(found) - 1))]
             holder[key] = data.draw(any_json)
     with fresh_ledger() as ledger:
-        try:
-            added = load(ledger, document).turns
-        except HarnessError as error:
-            refusal = str(error)
-        else:
-            assert len(stored_turns(ledger)) == len(added)
-            assert "resourceSpans" in exported(ledger)
-            return
-        assert "\n" not in refusal
-        assert not ledger.path.exists()
+        importer = load(ledger, document)
+
+        assert len(stored_turns(ledger)) == importer.result.turns
+        assert "resourceSpans" in exported(ledger)
+        assert "\n" not in importer.reader.first_damage
 
 
 @seed(5)
 @seeded
 @given(st.text() | any_json.map(json.dumps))
 def test_text_that_is_no_trace_gives_no_spans(text):
-    with contextlib.suppress(HarnessError):
-        assert list(parse(text, "text")) == []
+    with fresh_ledger() as ledger:
+        assert not load(ledger, text).result.found_any
 
 
 def many_turns(size):
