@@ -17,7 +17,7 @@ _SECTIONS = {
     "Learn why": ("show", "tools", "reconcile"),
     "Try a change on paper": ("whatif",),
     "Prove it, and keep it": ("scenario", "run", "compare"),
-    "Look after the ledger": ("metrics", "export", "prune"),
+    "Look after the ledger": ("metrics", "export", "reprice", "prune"),
 }
 COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
 

@@ -4,7 +4,6 @@ from harness.ledger.arrivals import Arrival, LinePart
 from harness.ledger.database import Unavailable
 from harness.ledger.entry import (
     CHARGE_PREFIX,
-    TOOLS_MODEL,
     CostShare,
     paid_rates,
     resent_cost,
@@ -12,7 +11,7 @@ from harness.ledger.entry import (
     shares_of_charges,
     sources_of,
     token_types_of,
-)  # fmt: skip
+)
 from harness.ledger.listing import TurnRow, TurnSort
 from harness.ledger.query import (
     END_OF_TIME,
@@ -24,11 +23,12 @@ from harness.ledger.query import (
     ScoreTest,
     bounds_of,
     canonical,
-)  # fmt: skip
+)
 from harness.ledger.runs import RunSort, RunSummary
 from harness.ledger.schema import round_down, round_up
 from harness.ledger.store import Ledger, merge
 from harness.ledger.sums import Activity, Group, ScoreSum, ToolSum
+from harness.signals.measurements import TOOLS_MODEL
 
 __all__ = [
     "CHARGE_PREFIX", "END_OF_TIME", "FINE_STOP_REASONS", "KEYS", "TIME_KEYS", "TOOLS_MODEL", "Account",

@@ -23,7 +23,7 @@ from harness.ledger.query import (
     Query,
     canonical,
     starting,
-)  # fmt: skip
+)
 from harness.ledger.schema import (
     BY_COHORT,
     BY_PERIOD,
@@ -35,7 +35,7 @@ from harness.ledger.schema import (
     folded,
     round_down,
     round_up,
-)  # fmt: skip
+)
 
 COLUMNS = {
     **{key: f"t.{key}" for key in TURN_KEYS},

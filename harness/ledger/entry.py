@@ -15,9 +15,11 @@ from harness._json import to_json
 from harness.ledger import schema
 from harness.ledger.schema import BILLION, Cells, SqlTable, cell, to_units, totals_cells
 from harness.records import MILLION, Charge, Cycle, ModelCall, Rates, Run, Step, Totals, Turn
+from harness.signals.measurements import TOOLS_MODEL
 
-TOOLS_MODEL = "(tools)"  # tools' charges stand under this model, apart from every provider's bill
-CHARGE_PREFIX = "charge:"  # and under this, with their name, as a source and as a token type
+# A tool's charge stands under the model `TOOLS_MODEL`, apart from every provider's bill. As a source and as a
+# token type, it has this before its name.
+CHARGE_PREFIX = "charge:"
 
 _UNITS = BILLION**2 // MILLION  # what a token costs at a rate of 1, in the units of `to_units`
 # Far above any real turn, and low enough that 64-bit sums do not overflow.
@@ -107,7 +109,9 @@ def token_types_of(call: ModelCall) -> list[CostShare]:
 
 def shares_of_charges(charges: Iterable[Charge], prefix: str = CHARGE_PREFIX) -> list[CostShare]:
     """One share for each of a tool's charges. An unknown amount counts as zero."""
-    amounts = [(prefix + charge.name, charge.cost_usd or Decimal(0)) for charge in charges]
+    amounts = [
+        (prefix + charge.name.removeprefix("tool:"), charge.cost_usd or Decimal(0)) for charge in charges
+    ]
     return [CostShare(name, 0, 0, to_units(amount), float(amount)) for name, amount in amounts]
 
 

@@ -24,6 +24,11 @@ _BUSY_SECONDS = 60
 _ONE_TRY_SECONDS = 0.02
 _MOST_PARAMETERS = 32_766
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_ADVICE = {
+    sqlite3.SQLITE_FULL: "Free space, or set HARNESS_HOME to another disk.",
+    sqlite3.SQLITE_IOERR: "Free space, or set HARNESS_HOME to another disk.",
+    sqlite3.SQLITE_ERROR: "A newer harness or another program may have changed its tables.",
+}
 
 # A child that is forked in the middle of a write would find the file locked for ever, so a fork waits for
 # the write. It does not wait for other processes: a writer lets go of this between its tries.
@@ -188,15 +193,14 @@ class SqliteFile:
         try:
             yield
         except (sqlite3.Error, OSError, *DAMAGE) as error:
-            if isinstance(error, DAMAGE) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if isinstance(error, DAMAGE) or code in _DAMAGED:
                 raise HarnessError(
                     f"The ledger {self._path} is damaged ({error}), and was left as it is. Move it away to "
                     "start a new one; `sqlite3 FILE .recover` may save its turns."
                 ) from None
-            raise HarnessError(
-                f"Cannot use the ledger {self._path} ({error}). Free space, or set HARNESS_HOME to a "
-                "writable folder."
-            ) from None
+            advice = _ADVICE.get(code, "Check its folder, or set HARNESS_HOME to a writable one.")
+            raise HarnessError(f"Cannot use the ledger {self._path} ({error}). {advice}") from None
 
 
 @contextmanager

@@ -12,44 +12,12 @@ import pytest
 
 from harness.errors import HarnessError
 from harness.ledger import Query, ScoreTest, bounds_of, conditions, schema, store
-from harness.records import CacheMiss, Score, Totals, Usage
+from harness.records import Charge, Score, Totals, Usage
 from harness.reports.figures import Figures, tool_use
 from harness.reports.overview import overview
 from harness.reports.sources import cost_by_source, input_by_source
 from tests.conftest import ROOT
-from tests.ledger.made import PROD, RATES, add, at, call, tool, turn
-
-
-def traffic(count=150):
-    """It crosses a month's end, and the day on which Europe's clocks change."""
-    rng, odd = random.Random(1), replace(RATES, input=Decimal("0.083333333333"))
-
-    def calls():
-        return [
-            call(
-                usage=Usage(
-                    rng.randrange(100, 900), 30, rng.choice([0, 50]), reasoning_tokens=rng.choice([0, 9])
-                ),
-                model=rng.choice(["big", "small"]),
-                rates=rng.choice([RATES, RATES, odd, None]),
-                cache_miss=rng.choice([None, None, CacheMiss("expired", 40, Decimal("0.0001"))]),
-                resent_sources={"system": 60},
-            )
-            for _ in range(rng.randint(1, 2))
-        ]
-
-    for _ in range(count):
-        when = at("2026-03-28") + rng.choice([0, 23, 26, 47, 95]) * 3600 * 10**9 + rng.randrange(7200 * 10**9)
-        inner = [turn(when, *calls(), agent="researcher", version="r1")] * (rng.random() < 0.4)
-        yield turn(
-            when,
-            *calls(),
-            tools=[tool("look", *inner, status=rng.choice(["success", "error"]))],
-            user=rng.choice(["ann", "bo", None]),
-            conversation=f"c{rng.randrange(30)}",
-            version=rng.choice(["v1", "v2"]),
-            attributes=rng.choice([{}, {"plan": "pro"}, {"plan": "free"}]),
-        )
+from tests.ledger.made import PROD, add, at, call, tool, traffic, turn
 
 
 def expected(turns, query, by):
@@ -247,3 +215,111 @@ def test_the_documented_queries_run(ledger):
     assert float(sum(row[-1] for row in results[0])) == pytest.approx(
         float(ledger.total(Query()).totals.known_cost)
     )
+
+
+def charged():
+    """A search that has a price, and a researcher whose reader states one amount and garbles another."""
+    fee, amounts = Charge("web_searches", 1, Decimal("0.01")), (Decimal("0.05"), None)
+    reader = tool("read", charges=tuple(Charge("textract", 1, amount) for amount in amounts))
+    inner = turn(agent="researcher", tools=[reader])
+    search = tool("search", inner, charges=(Charge("tool:search", 1, Decimal("0.008")),))
+    return turn("2026-03-28", call(usage=Usage(1000, 10, 500, 300, 100), charges=(fee,)), tools=[search])
+
+
+def costs(ledger, query, key):
+    return {group.key[key]: group.totals.known_cost for group in ledger.spend(query, [key])}
+
+
+def test_tools_charges_are_in_every_sum_and_apart_from_the_models(ledger):
+    add(ledger, one := charged())
+
+    assert (one.totals.tool_cost, one.totals.unknown_charges) == (Decimal("0.058"), 1)
+    for query in (Query(), Query(run_id=PROD.id), Query(complete=False), Query().having("user", "")):
+        assert ledger.total(query).totals == ledger.activity(query).totals == one.totals
+        assert costs(ledger, query, "model") == {"big": Decimal("0.0118"), "(tools)": Decimal("0.058")}
+        assert costs(ledger, query, "agent") == {"desk": Decimal("0.0195"), "researcher": Decimal("0.0503")}
+        assert costs(ledger, query, "token_type") == {
+            **{"input": Decimal("0.0006"), "cache_read": Decimal("0.0001"), "cache_write": Decimal("0.0009")},
+            **{"output": Decimal("0.0002"), "web_searches": Decimal("0.01")},
+            **{"charge:search": Decimal("0.008"), "charge:textract": Decimal("0.05")},
+        }
+        unsure = ledger.spend(query, ["source"])[0]
+        assert (unsure.key, unsure.totals.unknown_charges) == ({"source": "charge:textract"}, 1)
+    assert ledger.find("last").totals == ledger.list_turns(Query())[0].totals == one.totals
+
+
+def test_token_types_add_up_exactly_also_after_pruning(ledger):
+    add(ledger, *(turns := [*traffic(), charged()]))
+    whole = sum((one.totals for one in turns), Totals())
+    by_turn = found(ledger, Query().excluding("user", "nobody"), ["token_type"])
+    ledger.prune(before_ns=at("2026-03-30"))
+
+    assert found(ledger, Query(), ["token_type"]) == by_turn
+    assert sum(totals.known_cost for _, totals in by_turn.values()) == whole.known_cost
+    assert sum(totals.known_tokens for _, totals in by_turn.values()) == whole.known_tokens
+    assert by_turn["cache_read",][1].known_tokens == whole.known_usage.cache_read_tokens
+    with pytest.raises(HarnessError, match="one at a time"):
+        ledger.spend(Query().having("source", "user"), ["token_type"])
+
+
+@pytest.mark.parametrize("key", ["agent", "model", "source", "token_type", "user", "plan", "reason"])
+def test_a_group_and_all_others_each_list_turns_that_add_up_to_them(ledger, key):
+    add(ledger, *traffic(40), charged())
+    (value, cost), *others = sorted(costs(ledger, Query(), key).items())
+
+    for query, wanted in (
+        (Query().having(key, value), cost),
+        (Query().excluding(key, value), sum(cost for _, cost in others)),
+    ):
+        rows, total = ledger.list_turns(query, sort="cost"), ledger.total(query)
+        assert sum(row.selected.known_cost for row in rows) == total.totals.known_cost == wanted
+        assert len(rows) == ledger.count_turns(query)
+        known = [round(row.selected.known_cost, 8) for row in rows if row.totals.complete]
+        assert known == sorted(known, reverse=True)
+
+
+def test_turns_with_repeated_calls_are_found_and_sorted_by_cycles(ledger):
+    looping = turn(tools=[tool("look"), tool("look", repeated=True)])
+    longest = turn(tools=[tool("ask", turn(), turn(tools=[tool("look", repeated=True)] * 2))])
+    add(ledger, turn(), longest, looping)
+
+    rows = ledger.list_turns(Query(repeated=True), sort="cycles")
+    assert [(row.cycles, row.repeated_calls) for row in rows] == [(3, 2), (1, 1)]
+    assert (ledger.total(Query(repeated=True)).turns, ledger.activity(Query()).repeated_calls) == (2, 3)
+
+
+def test_a_conversation_is_found_and_numbered_across_runs(ledger):
+    turns = [turn(f"2026-03-1{day}", conversation="0123456789-é") for day in range(3)]
+    add(ledger, turns[1], turn("2026-03-02 08:07", conversation="01234567-other"))
+    add(ledger, turns[0], turns[2], run=replace(PROD, id="bbbb000000000002"))
+
+    assert [ledger.conversation_id(start) for start in ("012345678", "01234567")] == [
+        "0123456789-é",
+        "01234567",
+    ]
+    numbers = ledger.numbers(Query().having("conversation", "0123456789-é"), turns[1:])
+    assert numbers == {turns[1].span_id: 2, turns[2].span_id: 3}
+
+
+def test_the_ledger_knows_when_it_began(ledger):
+    assert ledger.began_ns() is None
+    add(ledger, turn("2026-03-10"), turn("2026-03-02T08:07+00:00"))
+    assert ledger.began_ns() == at("2026-03-02T08:07+00:00")
+    ledger.prune(before_ns=at("2026-03-05"))
+    assert ledger.began_ns() == at("2026-03-02T08:00+00:00")
+
+
+def test_the_calls_of_a_period_include_those_of_a_turn_that_began_before_it(ledger):
+    def made(when, name, **fields):
+        return replace(call(request_id=name, **fields), start_ns=at(when), end_ns=at(when) + 10**9)
+
+    calls = (
+        made("2026-03-10 09:00", "early"),
+        made("2026-03-10 12:00", "in"),
+        made("2026-03-10 14:00", "late"),
+    )
+    add(ledger, turn("2026-03-10 09:00", *calls, seconds=6 * 3600))
+    add(ledger, turn("2026-03-10 12:00", made("2026-03-10 12:00", "replayed", replay=True), mode="replay"))
+
+    found = ledger.calls(at("2026-03-10 11:00"), at("2026-03-10 13:00"))
+    assert [one.request_id for _, one in found] == ["in"]
