@@ -199,7 +199,7 @@ class SqliteFile:
                     f"The ledger {self._path} is damaged ({error}), and was left as it is. Move it away to "
                     "start a new one; `sqlite3 FILE .recover` may save its turns."
                 ) from None
-            advice = _ADVICE.get(code, "Check its folder, or set HARNESS_HOME to a writable one.")
+            advice = _ADVICE.get(code, "Check its permissions, or set HARNESS_HOME to a writable folder.")
             raise HarnessError(f"Cannot use the ledger {self._path} ({error}). {advice}") from None
 
 

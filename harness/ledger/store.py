@@ -34,7 +34,7 @@ from harness.ledger.schema import FORMAT_VERSION, Cells, cell
 from harness.ledger.sqlite import SqliteFile
 from harness.ledger.sums import Activity, Group, ScoreSum, Spending, ToolSum
 from harness.records import ModelCall, Run, Score, Totals, Turn
-from harness.signals.measurements import Measurement, measure_score
+from harness.signals.measurements import measure_score
 from harness.signals.tally import Tally
 
 T = TypeVar("T")
@@ -113,16 +113,11 @@ class Ledger:
         """Stores scores, also before their turns. A later one with the same name replaces the earlier."""
         self.write(new_scores=new)
 
-    def count_problems(self, counts: Mapping[tuple[str, str], int]) -> None:
-        """Keeps a process's own losses and failures, by metric and part, for `harness metrics`."""
-        self.write(measurements=[(metric, (part,), count) for (metric, part), count in counts.items()])
-
     def write(
         self,
         turns: Iterable[tuple[Run, Turn]] = (),
         *,
         new_scores: Iterable[Score] = (),
-        measurements: Iterable[Measurement] = (),
         counted: Tally | None = None,
         max_bytes: int | None = None,
         keep_to_cap: bool = False,
@@ -132,7 +127,6 @@ class Ledger:
         """Stores all this in one transaction, and returns the turns that were new.
 
         Args:
-            measurements: What to add to the metrics, beyond what the turns add.
             counted: What a live process has measured, these turns included. They are then taken on trust.
             max_bytes: The ledger's size cap from now on.
             keep_to_cap: Whether old turns make room, in a ledger that has a cap.
@@ -144,7 +138,7 @@ class Ledger:
         score_rows = list(_each(writes.score_row, new_scores, on_bad))
         with self.writing() as db:
             db.state.max_bytes = max_bytes or db.state.max_bytes
-            return _finish(db, writes.add_turns(db, batch), score_rows, measurements, keep_to_cap)
+            return _finish(db, writes.add_turns(db, batch), score_rows, keep_to_cap=keep_to_cap)
 
     def receive(
         self, lines: Iterable[Arrival], *, cursors: Mapping[str, str] | None = None, on_bad: OnBad = _refuse
@@ -168,14 +162,14 @@ class Ledger:
         batch = writes.TurnBatch(entries)
         with self.writing() as db:
             new = arrivals.check_in(db, checked)
-            counts = [
-                measure_score(one.run.label, one.record) for one in new if isinstance(one.record, Score)
-            ]
+            scores = [(one.run.label, one.record) for one in new if isinstance(one.record, Score)]
+            (tally := Tally()).add(measure_score(*score) for score in scores)
+            writes.add_to_counters(db, tally)
             added = writes.add_turns(db, batch, arrivals.remove_copies_from_spans(db, entries))
             db.replace(
                 schema.CURSORS, [{"name": cell(name), "text": text} for name, text in (cursors or {}).items()]
             )
-            return _finish(db, added, score_rows, counts, keep_to_cap=False)
+            return _finish(db, added, score_rows)
 
     def keep_parts(self, parts: Iterable[LinePart]) -> dict[tuple[str, int], list[str]]:
         """Keeps parts until `receive` gets their record. It returns the data of those that are now whole."""
@@ -495,16 +489,10 @@ def _call_ids(turn: Turn) -> set[tuple[str, str]]:
 
 
 def _finish(
-    db: Database,
-    added: list[TurnEntry],
-    scores: Sequence[Cells],
-    measurements: Iterable[Measurement] = (),
-    keep_to_cap: bool = False,
+    db: Database, added: list[TurnEntry], scores: Sequence[Cells], *, keep_to_cap: bool = False
 ) -> list[tuple[Run, Turn]]:
-    """Ends a write: stores its scores and measurements, then goes on with an upgrade or sees to the cap."""
+    """Ends a write: stores its scores, then goes on with an upgrade or sees to the cap."""
     writes.add_scores(db, scores)
-    (extra := Tally()).add(measurements)
-    writes.add_to_counters(db, extra)
     if db.state.upgrading:
         maintenance.upgrade_some(db, _UPGRADE_STEP)
     elif db.is_sqlite and added:

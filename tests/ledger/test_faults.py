@@ -1,12 +1,19 @@
 """Bad turns, bad addresses, and a database that goes away."""
 
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
+import psycopg
+import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from starlette.testclient import TestClient
 
-from harness.ledger import Query
+from harness.errors import HarnessError
+from harness.ledger import Query, Unavailable
+from harness.ledger.schema import FORMAT_VERSION
 from harness.records import Score
 from harness.signals.events import events_of
 from harness.sinks.health import Health
@@ -15,7 +22,7 @@ from harness.sinks.metrics import MetricsSink
 from harness.web.app import create_app
 from tests.command_line import harness, harness_json
 from tests.conftest import ROOT
-from tests.ledger.conftest import postgres_only
+from tests.ledger.conftest import postgres_only, sqlite_only
 from tests.ledger.made import PROD, add, call, turn
 from tests.ledger.postgres import PASSWORD
 
@@ -117,3 +124,41 @@ def test_postgres_is_pruned_only_when_asked_and_refuses_a_newer_format(ledger):
     with ledger.engine.writing() as db:
         db.run("UPDATE ledger SET format = 99")
     assert "from a newer harness" in harness("runs", exit_code=2).stderr
+
+
+@postgres_only
+@pytest.mark.slow
+def test_a_server_that_is_read_only_for_a_while_loses_no_turn(ledger, postgres, observe):
+    def set_read_only(value):
+        with psycopg.connect(postgres.url(), autocommit=True) as connection:
+            connection.execute(f"ALTER DATABASE {database} SET default_transaction_read_only = {value}")
+
+    seen, database = observe(ledger=None), ledger.path.whole.rpartition("/")[2]
+    seen.agent("Hi")("Hello")
+    assert seen.harness.flush(30)
+    set_read_only("on")
+    for _ in range(3):
+        seen.agent("Hi")("Hello")
+    with pytest.raises(Unavailable, match="read-only transaction"):
+        add(ledger, turn())
+    assert not seen.harness.flush(1)
+    set_read_only("off")
+    seen.agent("Hi")("Hello")
+
+    assert seen.harness.flush(30)
+    assert ledger.stored_turns() == 5
+
+
+@sqlite_only
+def test_a_writer_whose_ledger_is_upgraded_while_it_waits_for_the_lock_gets_the_real_cause(ledger):
+    add(ledger, turn())
+    with closing(sqlite3.connect(ledger.path)) as newer, ThreadPoolExecutor() as pool:
+        newer.executescript("BEGIN IMMEDIATE; ALTER TABLE turns RENAME TO turns_3; PRAGMA user_version = 99")
+        write = pool.submit(add, ledger, turn())
+        assert not wait([write], 0.2).done
+        newer.commit()
+        assert "format 99, from a newer harness" in str(write.exception())
+
+        newer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        with pytest.raises(HarnessError, match=r"no such table.*may have changed its tables"):
+            add(ledger, turn())

@@ -13,6 +13,7 @@ from harness.ledger import metrics as module
 from harness.ledger.metrics import LedgerMetrics
 from harness.records import Run
 from harness.signals import tally
+from harness.signals.tally import Tally
 from tests.command_line import harness
 from tests.ledger.conftest import sqlite_only
 from tests.observed import use
@@ -97,7 +98,10 @@ def test_a_missing_ledger_reads_as_empty_and_a_new_one_starts_from_zero(ledger, 
 def test_the_losses_of_many_processes_add_up(ledger):
     metrics = LedgerMetrics(ledger.path)
     for expected in (3, 6):
-        ledger.count_problems({("harness_dropped", "spans"): 3, ("harness_internal_errors", "log"): 1})
+        (problems := Tally()).add(
+            [("harness_dropped", ("spans",), 3), ("harness_internal_errors", ("log",), 1)]
+        )
+        ledger.write(counted=problems)
         assert total(metrics, "harness_dropped_total") == expected
     assert total(metrics, "harness_internal_errors_total") == 2
 

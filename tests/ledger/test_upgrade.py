@@ -1,18 +1,25 @@
-"""From format 1. tests/release holds that its figures stay the same."""
+"""From formats 1 and 2. tests/release holds that their figures stay the same."""
 
+import json
 import os
 import shutil
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from harness._settings import default_ledger
-from harness.ledger import Ledger, Query
+from harness.errors import HarnessError
+from harness.ledger import Account, Ledger, Query, maintenance
 from tests.command_line import harness, harness_json
 from tests.conftest import ROOT
+from tests.ledger.conftest import postgres_only
 from tests.ledger.made import add, turn
+from tests.release.test_formats import holds
 
 RELEASED = ROOT / "tests" / "release" / "data" / "service-1.db"
 TURNS = 8
@@ -36,7 +43,8 @@ def grow(path, count):
 def test_an_upgrade_that_is_killed_half_way_goes_on_with_progress(path, python):
     grow(path, 4500)
     program = """
-        import os
+        import json
+import os
         from harness._settings import default_ledger
         from harness.ledger import Ledger, writes
 
@@ -84,3 +92,63 @@ def test_a_record_that_cannot_be_read_is_kept_aside(path):
     assert Ledger(path).count_turns(Query()) == TURNS - 1
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("SELECT record FROM unreadable_turns").fetchall() == [("{",)]
+
+
+@pytest.fixture
+def format_2(ledger):
+    """The released ledger of format 2. For PostgreSQL its tables are copied, with that release's types."""
+    released = RELEASED.with_name("service-2.db")
+    if isinstance(ledger.path, Path):
+        ledger.path.parent.mkdir(exist_ok=True)
+        shutil.copy(released, ledger.path)
+        return ledger
+    source = sqlite3.connect(f"{released.as_uri()}?immutable=1", uri=True)
+    with closing(source), psycopg.connect(ledger.path.whole) as target:
+        target.execute("CREATE SCHEMA harness; SET search_path = harness")
+        for kind, name, sql in source.execute("SELECT type, name, sql FROM sqlite_master WHERE sql NOTNULL"):
+            target.execute(
+                sql.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA").replace("WITHOUT ROWID", "")
+            )
+            for row in source.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+                target.execute(f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(row))})", row)
+    return ledger
+
+
+def test_format_2_keeps_its_figures_through_an_upgrade_in_steps(format_2):
+    with format_2.writing() as db:
+        assert maintenance.upgrade_some(db, 2) > 0
+    with suppress(KeyboardInterrupt), format_2.writing() as db:
+        maintenance.upgrade_some(db, 2)
+        raise KeyboardInterrupt
+
+    for command, released in json.loads(RELEASED.with_name("service-2.json").read_text()).items():
+        assert holds(harness_json(*command.split()), released), command
+    with format_2.reading() as db:
+        for table in ("periods", "period_calls", "period_sources", "period_token_types"):
+            assert db.one(f"SELECT min(turns) FROM {table}") > 0
+
+
+def test_format_2_gains_token_types_and_balances(format_2, tmp_path):
+    assert add(format_2, turn()) == 1
+    (fresh := Ledger(tmp_path / "fresh.db")).add(format_2.stream(Query()))
+    whole, held = format_2.total(Query()), fresh.total(Query())
+
+    *types, pruned = sorted(format_2.spend(Query(), ["token_type"]), key=lambda one: one.key["token_type"])
+    assert [(one.key, one.totals) for one in types] == sorted(
+        ((one.key, one.totals) for one in fresh.spend(Query(), ["token_type"])),
+        key=lambda one: one[0]["token_type"],
+    )
+    assert (pruned.key, pruned.turns) == ({"token_type": "unattributed"}, whole.turns - held.turns)
+    assert pruned.totals.known_cost == whole.totals.known_cost - held.totals.known_cost > 0
+    latest = datetime.fromtimestamp(fresh.list_turns(Query(mode="live"))[0].start_ns // 10**9, UTC)
+    account = Account("day", None, "", f"{latest:%Y-%m-%d}")
+    assert format_2.balance(account) == fresh.balance(account) > 0
+    for summary in fresh.runs():
+        assert format_2.total(Query(run_id=summary.run.id)).totals == summary.totals
+
+
+@postgres_only
+def test_a_reader_who_cannot_upgrade_is_told_who_can(format_2, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_read_only=on")
+    with pytest.raises(HarnessError, match=r"earlier format.*as its owner"):
+        format_2.runs()

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.ledger import Ledger
+from harness.signals.tally import Tally
 from tests.stack.backends import Collector, Jaeger, Prometheus
 from tests.stack.manual import addition
 from tests.stack.servers import (
@@ -76,7 +77,8 @@ def stacks(tmp_path_factory, jaeger):
                 labels,
             )
         )
-        ledger.count_problems({("harness_dropped", "spans"): 7})
+        (problems := Tally()).add([("harness_dropped", ("spans",), 7)])
+        ledger.write(counted=problems)
         runs = [summary.run for summary in ledger.runs() if summary.run.label != "history"]
         turns = [(one.label, turn) for one in runs for turn in ledger.turns(one.id)]
         eventually(lambda: pushed.value("harness_turns_total") == len(turns))
