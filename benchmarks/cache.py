@@ -18,7 +18,7 @@ from dataclasses import replace
 
 from harness._settings import default_ledger
 from harness.capture.prompts import Prompts
-from harness.cost.attribution import InputSources, Request
+from harness.cost.attribution import InputSources, ModelInput
 from harness.cost.price_file import PriceFile
 from harness.cost.prices import Prices
 from harness.ledger import Ledger
@@ -50,7 +50,7 @@ def conversation(prompts, name, result_words, start_ns):
         ids = {"trace_id": f"{now:032x}", "span_id": f"{now:016x}", "start_ns": now, "end_ns": now + 1}
         call = ModelCall(**ids, provider="bedrock", model=SONNET, usage=usage)
         # Strands copies the request for each call. Only the latest messages are ever compared.
-        request = Request(
+        request = ModelInput(
             SONNET, SYSTEM, copy.deepcopy(TOOLS), messages[:-50] + copy.deepcopy(messages[-50:])
         )
         copies.append(request)  # Freeing a copy is work that Strands would do anyway.

@@ -8,7 +8,7 @@ from harness.records import Event, Sink
 
 if TYPE_CHECKING:
     from harness._harness import Harness
-    from harness.capture.meter import Spent
+    from harness.capture.measuring import Spent
 
 __all__ = ["Budget", "Event", "Harness", "HarnessError", "Sink", "Spent"]
 
@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Any:
 
         return Harness
     if name == "Spent":
-        from harness.capture.meter import Spent
+        from harness.capture.measuring import Spent
 
         return Spent
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -17,13 +17,11 @@ from harness import _sigterm
 from harness._lifetime import close_at_exit
 from harness._text import name_text
 from harness.capture.attach import attach, attach_everywhere, attach_to_registry
-from harness.capture.charges import charge
 from harness.capture.content import Content
-from harness.capture.meter import Spent, measuring
+from harness.capture.measuring import Spent, measuring, tagged
 from harness.capture.recorder import Recorder
 from harness.capture.redact import Redactor, build_redactor
-from harness.capture.scoring import make_score
-from harness.capture.tags import tagged
+from harness.capture.statements import charge, make_score
 from harness.cost.budget import Budget, read_budgets
 from harness.cost.limits import TurnLimits
 from harness.cost.price_file import PriceSource

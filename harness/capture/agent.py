@@ -1,7 +1,7 @@
 """Follows one agent's turns, from its hook events."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from opentelemetry import trace
@@ -9,39 +9,37 @@ from strands import hooks
 from strands.middleware import ExecuteToolStage, InvokeModelStage
 from strands.types.agent import ConcurrentInvocationMode
 
-from harness.capture.compat import keep_innermost, session_id
-from harness.capture.invocations import Invocation, Invocations
-from harness.capture.model_calls import ModelCalls
-from harness.capture.native import StandIn, WatchedTracer
-from harness.capture.outcomes import Outcome, outcome_of
+from harness.capture.bills import Outcome, outcome_of
+from harness.capture.model_calls import Invocation, Invocations, ModelCalls
+from harness.capture.native import StandIn, WatchedTracer, keep_innermost, session_id
 from harness.capture.recorder import Recorder
-from harness.capture.scope import enter
-from harness.capture.scoring import remember_request
+from harness.capture.scope import current_scope, enter
+from harness.capture.statements import remember_request
 from harness.capture.tool_calls import ToolCalls
 from harness.capture.turn import OpenTurn
-from harness.capture.voice import VoiceResponses, is_voice_agent
-from harness.capture.watch import FIRST, LAST, Watch
+from harness.capture.voice import VoiceResponses
+from harness.capture.watch import FIRST, LAST, Watch, kind_of
 from harness.models.identity import identify, request_metadata
 from harness.records import TurnKind
 
 
 class AgentHooks:
-    def __init__(
-        self, registry: hooks.HookRegistry, watch: Watch, follow: Callable[[object, Recorder], object]
-    ) -> None:
+    """The callbacks on one agent's hook registry."""
+
+    def __init__(self, registry: hooks.HookRegistry, watch: Watch) -> None:
         self.watch = watch
         self._installed = self._hears_call_end = False
         self._voice: VoiceResponses | None = None
         self._invocations = Invocations()
         self._models = ModelCalls(self._invocations)
-        self._tools = tools = ToolCalls(follow)
+        self._tools = tools = ToolCalls()
         in_turn, add = self._invocations.guard, registry.add_callback
         add(
             hooks.AgentInitializedEvent,
             watch.guard(lambda recorder, event: self.prepare(recorder, event.agent)),
         )
         add(hooks.BeforeInvocationEvent, watch.guard(self._before_invocation), order=LAST)
-        add(hooks.BeforeModelCallEvent, self._look_up_budgets, order=LAST)
+        add(hooks.BeforeModelCallEvent, self._before_model, order=LAST)
         add(hooks.AfterModelCallEvent, in_turn(self._after_model), order=FIRST)
         add(hooks.BeforeToolsEvent, in_turn(tools.before_batch), order=LAST)
         add(hooks.BeforeToolCallEvent, in_turn(tools.before), order=LAST)
@@ -52,11 +50,11 @@ class AgentHooks:
         add(hooks.AfterInvocationEvent, in_turn(self._after_invocation), order=LAST)
 
     def install(self, recorder: Recorder, agent: Any) -> None:
-        """Middleware cannot be removed, so it is added once and does nothing while no harness is open."""
+        """Adds the middleware, once. It cannot be removed, and does nothing while no harness is open."""
         if self._installed:
             return
         self._installed = True
-        if is_voice_agent(agent):
+        if kind_of(agent) == "BidiAgent":
             self._voice = VoiceResponses(recorder, agent, self.watch)
             return
         agent.add_middleware(InvokeModelStage, self._models.middleware)
@@ -98,23 +96,33 @@ class AgentHooks:
             invocation.may_overlap = not exclusive or event.invocation_context is None
             self._invocations[event.invocation_context] = invocation
             if event.invocation_context is not None and isinstance(span, StandIn):
-                span.turn = invocation.turn
+                span.step = invocation.turn
             remember_request(event.invocation_context, invocation.turn)
         enter(invocation.turn)
         invocation.blocked, invocation.last_reply = bool(event.cancel), None
         keep_innermost(event.agent, InvokeModelStage, self._models.middleware, recorder.health.warn)
 
-    async def _look_up_budgets(self, event: hooks.BeforeModelCallEvent) -> None:
-        if invocation := self._invocations.of(event):
-            recorder = invocation.turn.recorder
-            if recorder.open_tab and (tab := recorder.safely(invocation.turn.allowance.tab)):
-                try:
-                    await tab.look_up()  # it may wait, so not under the recorder's lock
-                except Exception as error:
-                    recorder.health.failed("budgets", error)
-            recorder.safely(self._before_model, invocation, event)
+    def _before_model(self, event: hooks.BeforeModelCallEvent) -> Awaitable[None] | None:
+        if not (invocation := self._invocations.of(event)):
+            return None
+        recorder = invocation.turn.recorder
+        if recorder.open_tab:
+            return self._look_up_budgets(recorder, invocation, event)
+        recorder.safely(self._admit, invocation, event)
+        return None
 
-    def _before_model(self, invocation: Invocation, event: hooks.BeforeModelCallEvent) -> None:
+    async def _look_up_budgets(
+        self, recorder: Recorder, invocation: Invocation, event: hooks.BeforeModelCallEvent
+    ) -> None:
+        if tab := recorder.safely(invocation.turn.allowance.tab):
+            try:
+                await tab.look_up()  # it may wait, so not under the recorder's lock
+            except Exception as error:
+                recorder.health.failed("budgets", error)
+        recorder.safely(self._admit, invocation, event)
+
+    def _admit(self, invocation: Invocation, event: hooks.BeforeModelCallEvent) -> None:
+        """Announces the model call, unless a limit forbids it. Then the middleware answers in its place."""
         turn = invocation.turn
         if turn.is_over_budget():
             if turn.limit_reached and turn.limit_reached.budget:
@@ -148,8 +156,13 @@ class AgentHooks:
     def _call_ended(self, result: Any, error: BaseException | None) -> None:
         for context, invocation in list(self._invocations.items()):
             if not invocation.may_overlap or invocation.native_span is trace.get_current_span():
-                invocation.turn.recorder.safely(self._finish, context, result, error)
+                recorder = invocation.turn.recorder
+                if recorder.ends_turn(self._finish, context, result, error):
+                    recorder.pipeline.settle()
                 self._invocations.pop(context, None)
+        watcher = self.watch.recorder()
+        if watcher and not watcher.pipeline.spans.enabled and not current_scope().is_open:
+            watcher.pipeline.settle()  # for Strands' own span, which has only now ended
 
     def _finish(self, context: object, result: Any, error: BaseException | None) -> None:
         invocation = self._invocations.pop(context)

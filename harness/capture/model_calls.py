@@ -1,25 +1,68 @@
-"""Sees each request that really goes to a provider, from the innermost model middleware."""
+"""Follows one agent's own model calls, from the innermost model middleware."""
 
 import hashlib
 import json
-from collections.abc import AsyncGenerator
-from typing import Any
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, cast
 
+from opentelemetry import context as otel_context
+from opentelemetry.trace import Span
+from strands.hooks import AfterModelCallEvent
 from strands.middleware import InvokeModelContext, ModelStopReason
 
+from harness.capture.bills import Bill, outcome_of
 from harness.capture.content import Content, parts
-from harness.capture.invocations import Invocations
-from harness.capture.outcomes import outcome_of
-from harness.capture.providers.points import cache_points
-from harness.capture.reply import Reply
-from harness.capture.scope import Inside, Scope
+from harness.capture.exchange import cache_points
+from harness.capture.reply import OpenReply, answer_among
+from harness.capture.scope import Scope, between_events, current_scope
 from harness.capture.steps import OpenCall
 from harness.capture.turn import OpenTurn
-from harness.cost.attribution import InputSources, Request
+from harness.cost.attribution import InputSources, ModelInput
+from harness.cost.limits import LimitStop
+from harness.models.identity import identify
 from harness.records import Usage
 
 
+@dataclass
+class Invocation:
+    """A turn, and what its hook events have said so far."""
+
+    turn: OpenTurn
+    native_span: Span
+    callers_error: BaseException | None  # what the caller was handling when it called
+    may_overlap: bool = False  # with another call of the same agent
+    blocked: bool = False
+    last_reply: AfterModelCallEvent | None = None
+    batch: dict[str, Any] = field(default_factory=dict)  # the tool uses of this cycle, by id
+    batch_cancelled: bool = False
+    had_background_tools: bool = False
+    calls_made: Counter[int] = field(default_factory=Counter)  # by a hash of the tool and its arguments
+
+
+class Invocations(dict[object, Invocation]):
+    """One agent's calls in progress, by invocation context, since it may allow several at a time."""
+
+    def of(self, subject: Any) -> Invocation | None:
+        """The call that a hook event or a middleware context belongs to, while its turn is open."""
+        invocation = self.get(subject.invocation_context)
+        return invocation if invocation and invocation.turn.is_open else None
+
+    def guard(self, handle: Callable[[Invocation, Any], None]) -> Callable[..., Any]:
+        """A hook callback that does nothing outside a watched turn, and never raises into the agent."""
+
+        def callback(event: Any) -> Awaitable[None] | None:
+            invocation = self.of(event)
+            return invocation.turn.recorder.in_hook(handle, invocation, event) if invocation else None
+
+        return callback
+
+
 class ModelCalls:
+    """The middleware, and what it remembers of the agent's last request."""
+
     def __init__(self, invocations: Invocations) -> None:
         self._invocations = invocations
         self._sources: InputSources | None = None
@@ -32,7 +75,7 @@ class ModelCalls:
         invocation = self._invocations.of(context)
         turn = invocation.turn if invocation else None
         if turn and turn.limit_reached:
-            yield _budget_stop(turn.limit_reached.reason, turn.limit_reached.sentence)
+            yield _stopped_reply(turn.limit_reached)
             return
         started = turn.recorder.safely(self._start, turn, context) if turn else None
         if not (turn and started):
@@ -40,25 +83,33 @@ class ModelCalls:
                 yield event
             return
         (call, reply), safely = started, turn.recorder.safely
-        events = Inside(Scope(turn, reply=reply), call.span).stream(send(context))
+        # Set once for the whole stream, as Strands' own span is. `KeepsScope` keeps it from the application.
+        outer = otel_context.get_current()
+        otel_context.attach(Scope(turn, reply=reply, outer=current_scope().outer).context(call))
         try:
-            async for event in events:
-                if isinstance(event, ModelStopReason):
-                    safely(self._end, turn, call, reply, context, event)
-                elif isinstance(event, dict) and "event" in event:
-                    reply.see(event["event"])
-                yield event
+            async with aclosing(send(context)) as events:
+                async for event in events:
+                    if isinstance(event, ModelStopReason):
+                        safely(self._end, turn, call, reply, context, event)
+                    elif isinstance(event, dict) and "event" in event:
+                        reply.see(event["event"])
+                    between_events.set(reply)
+                    yield event
+                    between_events.set(None)
         except BaseException as error:
             reply.end(error)
             safely(self._end, turn, call, reply, context, None)
             raise
         finally:
-            await events.aclose()
+            between_events.set(None)
+            if current_scope().reply is reply:  # else an abandoned stream is being closed from elsewhere
+                otel_context.attach(outer)
 
-    def _start(self, turn: OpenTurn, context: InvokeModelContext) -> tuple[OpenCall, Reply] | None:
+    def _start(self, turn: OpenTurn, context: InvokeModelContext) -> tuple[OpenCall, OpenReply] | None:
         if context.agent.cancel_signal.is_set():  # Strands will make up the reply, and send nothing
             return None
-        safely, reply = turn.recorder.safely, Reply(context.model, turn.recorder.health.warn)
+        safely, reply = turn.recorder.safely, OpenReply(identify(context.model))
+        reply.awaited_model = context.model
         call = turn.start_call(reply)
         turn.version = turn.version or safely(self._version_of, reply.identity.model, context) or ""
         if content := turn.recorder.content:
@@ -69,7 +120,7 @@ class ModelCalls:
         self,
         turn: OpenTurn,
         call: OpenCall,
-        reply: Reply,
+        reply: OpenReply,
         context: InvokeModelContext,
         stop: ModelStopReason | None,
     ) -> None:
@@ -77,25 +128,24 @@ class ModelCalls:
         if not call.is_open:  # its turn was abandoned, and closed it
             return
         safely, bills, error = turn.recorder.safely, reply.bills(), reply.error
-        if (usage := bills[-1].usage) and usage.input_tokens:
-            safely(self._measure, turn, call, reply, context, usage)
+        if (usage := (own := answer_among(bills)).usage) and usage.input_tokens:
+            safely(self._measure, turn, call, own, context, usage)
         if content := turn.recorder.content:
             call.content |= safely(_output, content, stop, error) or {}
         turn.end_call(bills, *(outcome_of(error) if error else (stop["stop"][0] if stop else "error", None)))
 
     def _measure(
-        self, turn: OpenTurn, call: OpenCall, reply: Reply, context: InvokeModelContext, usage: Usage
+        self, turn: OpenTurn, call: OpenCall, bill: Bill, context: InvokeModelContext, usage: Usage
     ) -> None:
         known = turn.recorder.prompts.known
         if not (self._sources and self._sources.known is known):
             self._sources = InputSources(known)
-        request = Request(reply.identity.model, context.system_prompt, context.tool_specs, context.messages)
-        call.split, turn.tool_specs = self._sources.split(request, usage), self._sources.tool_specs
-        if sent := reply.reader.request:
-            call.cache_points = cache_points(sent, in_any_message=self._sources.has_cache_points)
+        sent = ModelInput(bill.identity.model, context.system_prompt, context.tool_specs, context.messages)
+        call.split, turn.tool_specs = self._sources.split(sent, usage), self._sources.tool_specs
+        call.cache_points = cache_points(bill)
 
     def _version_of(self, model: str, context: InvokeModelContext) -> str:
-        """The same in every process for one system prompt, set of tools and model."""
+        """A fingerprint of the system prompt, tools and model, which is the same in every process."""
         set_up = model, context.system_prompt, context.tool_specs
         if set_up != self._set_up:
             system = context.system_prompt or ""
@@ -109,7 +159,7 @@ class ModelCalls:
         return self._version
 
     def _new_input(self, content: Content, context: InvokeModelContext) -> dict[str, str]:
-        """Each piece of text is recorded once, not again with every cycle that sends it."""
+        """The text that this call adds, so that none is recorded again with every cycle that sends it."""
         found = {}
         if (system := context.system_prompt) and system != self._recorded_system:
             self._recorded_system = system
@@ -134,11 +184,11 @@ def _output(content: Content, stop: ModelStopReason | None, error: BaseException
     return {"output": content.json([reply])}
 
 
-def _budget_stop(reason: Any, sentence: str) -> ModelStopReason:
+def _stopped_reply(limit: LimitStop) -> ModelStopReason:
     """Stands in for the model's reply, so that the history stays valid and the caller gets the reason."""
     return ModelStopReason(
-        stop_reason=reason,
-        message={"role": "assistant", "content": [{"text": sentence}]},
+        stop_reason=cast(Any, limit.reason),
+        message={"role": "assistant", "content": [{"text": limit.sentence}]},
         usage={"inputTokens": 0, "outputTokens": 0, "totalTokens": 0},
         metrics={"latencyMs": 0},
     )

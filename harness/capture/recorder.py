@@ -1,7 +1,7 @@
 """What one harness shares among all the agents that it watches."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -26,6 +26,8 @@ class Running(Protocol):
 
 
 class Recorder:
+    """The run, prices, limits and outputs of one harness, and the lock that all its capture runs under."""
+
     def __init__(
         self,
         run: Run,
@@ -40,30 +42,41 @@ class Recorder:
         self.pipeline = pipeline
         self.health = pipeline.health
         self.prices = prices
-        self.limits = TurnLimits(**vars(limits))
+        self.limits = limits
         self.open_tab = open_tab
         self.counts_dollars = limits.max_cost_usd is not None or open_tab is not None
         # Told of each agent, with the name that it is recorded under, before each of its turns.
         self.before_turn: Callable[[Any, str], None] | None = None
         self.content = content
-        sink = pipeline.outputs.ledger
-        self.prompts = prompts_for(sink.ledger.path if sink else None)
+        self.prompts = prompts_for(pipeline.outputs.ledger_path)
         self.closed = False
+        self.turns_to_deliver = 0  # counts those that have ended, and are part of no other
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """Also in a forked child, which must leave its parent's turns to its parent."""
+        """Forgets the running turns, as a forked child must leave those to its parent."""
         self.lock = threading.RLock()
         self.running: dict[Running, None] = {}
 
     def safely(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R | None:
-        """All capture runs through here: under the lock, and with its failures kept from the agent."""
+        """Runs some capture under the lock, and keeps its failures from the agent. None if it failed."""
         with self.lock:
             try:
                 return None if self.closed else work(*args, **kwargs)
             except Exception as error:
                 self.health.failed("capture", error)
                 return None
+
+    def ends_turn(self, work: Callable[..., None], /, *args: object) -> bool:
+        """Runs some capture safely, and says whether it ended a turn, which may need delivering at once."""
+        with self.lock:
+            before = self.turns_to_deliver
+            self.safely(work, *args)
+            return self.turns_to_deliver != before
+
+    def in_hook(self, work: Callable[..., None], /, *args: object) -> Awaitable[None] | None:
+        """Runs some capture safely. If it ended a turn, returns the delivery, which Strands awaits."""
+        return self.pipeline.settle_async() if self.ends_turn(work, *args) else None
 
     def mode_of(self, identity: Identity | None) -> Mode:
         if identity and identity.replay:

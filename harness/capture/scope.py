@@ -6,28 +6,27 @@ It is kept in OpenTelemetry's context, because Strands passes that on to tasks a
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import AsyncIterable, AsyncIterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import wrapt
 from opentelemetry import context, trace
 
 from harness.capture.native import StandIn
-from harness.capture.providers.reader import CURRENT_READER
-from harness.capture.reply import Reply
-from harness.capture.steps import OpenTool
+from harness.capture.reply import OpenReply
+from harness.capture.steps import OpenStep, OpenTool
 from harness.capture.turn import OpenTurn
 
 _SCOPE = context.create_key("harness.scope")
+# The call whose latest event is being handled. What a callback handler does then is no part of that call.
+between_events: ContextVar[OpenReply | None] = ContextVar("harness_between_events", default=None)
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(NamedTuple):
     turn: OpenTurn | None = None
     tool: OpenTool | None = None
-    reply: Reply | None = None
+    reply: OpenReply | None = None
     outer: Scope | None = None  # what `leave` puts back
 
     @property
@@ -35,31 +34,46 @@ class Scope:
         step = self.tool or self.turn
         return step is not None and step.is_open
 
+    @property
+    def open_reply(self) -> OpenReply | None:
+        """The model call that the running code works for."""
+        reply = self.reply
+        return reply if reply and reply.is_open and reply is not between_events.get() else None
 
-_NOWHERE = Scope()
+    def context(self, step: OpenStep | None = None) -> context.Context:
+        """The current context with this scope in it, and with the step's span as the current one."""
+        inside = context.Context({**context.get_current(), _SCOPE: self})
+        if step and self.turn and self.turn.makes_spans:
+            return trace.set_span_in_context(StandIn(trace.get_current_span(inside), step), inside)
+        return inside
+
+
+NOWHERE = Scope()
 
 
 def current_scope(within: context.Context | None = None) -> Scope:
-    return cast("Scope | None", (context.get_current() if within is None else within).get(_SCOPE)) or _NOWHERE
+    scope = (context.get_current() if within is None else within).get(_SCOPE)
+    return scope if isinstance(scope, Scope) else NOWHERE
 
 
 def enter(turn: OpenTurn) -> None:
-    """For a hook, which has no block to open. Tasks that start meanwhile keep the turn after `leave`."""
+    """Makes the turn current from a hook. Tasks that start meanwhile keep it after `leave`."""
     if (outer := current_scope()).turn is not turn:
-        context.attach(context.set_value(_SCOPE, Scope(turn, outer=outer)))
+        context.attach(Scope(turn, outer=outer).context())
 
 
 def leave(turn: OpenTurn) -> None:
     # Not `detach`, which fails when an abandoned stream is closed from another task.
     if (scope := current_scope()).turn is turn:
-        context.attach(context.set_value(_SCOPE, scope.outer))
+        context.attach((scope.outer or NOWHERE).context())
 
 
 def _after_fork() -> None:
-    """The parent will end the turn that a child was forked in, so the child's work must stand alone."""
+    """Lets a child's work stand alone, as the parent will end the turn that it was forked in."""
     scope = current_scope()
-    for step in filter(None, (scope.turn, scope.tool)):
-        step.is_open = False
+    for step in (scope.turn, scope.tool, scope.reply):
+        if step:
+            step.is_open = False
 
 
 if hasattr(os, "register_at_fork"):
@@ -83,64 +97,49 @@ class KeepsScope(wrapt.ObjectProxy):  # type: ignore[type-arg]
 class _ScopedReads:
     def __init__(self, events: AsyncIterator[Any]) -> None:
         self._events = events
-        self._turn: OpenTurn | None = None
         # The context as the stream left it, and as the reader got it. Most reads only swap the two.
-        self._inside: context.Context | None = None
-        self._outside: context.Context | None = None
+        self._inside = self._outside = context.Context()
+        self._turn: OpenTurn | None = None
 
     async def read(self) -> Any:
         around = context.get_current()
         if self._turn and self._turn.is_open:
-            if around is self._outside and self._inside is not None:
-                context.attach(self._inside)
-            else:
-                enter(self._turn)
+            context.attach(self._inside if around is self._outside else current_scope(self._inside).context())
         try:
             return await self._events.__anext__()
         finally:
-            if (now := context.get_current()) is self._inside and self._outside is not None:
+            if (now := context.get_current()) is self._inside:
+                context.attach(self._outside if around is self._outside else around)
+            elif (turn := current_scope(now).turn) and turn is not (readers := current_scope(around)).turn:
+                self._turn, self._inside, self._outside = self._turn or turn, now, readers.context()
+                if turn.makes_spans:
+                    span = StandIn(trace.get_current_span(around), turn)
+                    self._outside = trace.set_span_in_context(span, self._outside)
                 context.attach(self._outside)
-            elif (turn := current_scope().turn) and turn is not current_scope(around).turn:
-                leave(turn)
-                self._turn, self._inside, self._outside = self._turn or turn, now, context.get_current()
 
 
-class Inside:
-    """Makes a scope current, and a step's span with it, but only while the step works.
+class ScopedStream:
+    """A stream that works inside a context, and keeps it from whoever reads its events."""
 
-    Held across a `yield`, they would leak into whoever consumes the step's stream.
-    """
-
-    def __init__(self, scope: Scope, span: trace.Span | None = None) -> None:
-        reader = scope.reply.reader if scope.reply else None
-        self._context = context.set_value(CURRENT_READER, reader, context.set_value(_SCOPE, scope))
-        if span is not None and scope.turn and scope.turn.makes_spans:
-            self._context = trace.set_span_in_context(StandIn(span), self._context)
-
-    @contextmanager
-    def block(self) -> Iterator[None]:
-        token = context.attach(self._context)
-        try:
-            yield
-        finally:
-            context.detach(token)
-
-    def stream(self, events: AsyncIterable[Any]) -> Inside:
+    def __init__(self, events: AsyncIterable[Any], inside: context.Context) -> None:
         self._events = aiter(events)
-        return self
+        self._inside = inside
 
-    def __aiter__(self) -> Inside:
+    def __aiter__(self) -> ScopedStream:
         return self
 
     async def __anext__(self) -> Any:
-        token = context.attach(self._context)
+        token = context.attach(self._inside)
         try:
             return await self._events.__anext__()
         finally:
-            self._context = context.get_current()  # with any span that the stream itself holds open
+            self._inside = context.get_current()  # with any span that the stream itself holds open
             context.detach(token)
 
     async def aclose(self) -> None:
         if close := getattr(self._events, "aclose", None):
-            with self.block():
+            token = context.attach(self._inside)
+            try:
                 await close()
+            finally:
+                context.detach(token)

@@ -1,13 +1,13 @@
 """Steps that have begun and not yet ended. Each becomes a record when it ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from opentelemetry.trace import Span, SpanContext
 
 from harness._text import name_text
-from harness.capture.providers.bill import Bill
+from harness.capture.bills import Bill
 from harness.cost.attribution import Split
 from harness.cost.cache.prompt import Point
 from harness.records import Charge, Cycle, ModelCall, ToolCall, ToolStatus, Turn
@@ -15,14 +15,21 @@ from harness.signals.spans import StepFields
 
 
 class OpenStep:
+    """Anything that has a span, and has not ended."""
+
     def __init__(self, span: Span, parent: SpanContext, start_ns: int) -> None:
         self.span = span
         self.start_ns = start_ns
         self.is_open = True
+        self.unread: list[Callable[[], None]] = []  # each records a direct request whose reply may be unread
         ids = span.get_span_context()
         self.trace_id = f"{ids.trace_id:032x}"
         self.span_id = f"{ids.span_id:016x}"
         self._parent_id = f"{parent.span_id:016x}" if parent.is_valid else None
+
+    def record_unread(self) -> None:
+        while self.unread:
+            self.unread.pop()()
 
     def _end(self, end_ns: int | None = None) -> StepFields:
         self.is_open = False
@@ -56,9 +63,8 @@ class OpenCycle(OpenStep):
 
 class OpenCall(OpenStep):
     def __init__(self, span: Span, parent: SpanContext, start_ns: int, attempt: int | None) -> None:
-        """`attempt` is None for a request that no hook announced."""
         super().__init__(span, parent, start_ns)
-        self.attempt = attempt
+        self.attempt = attempt  # None for a request that no hook announced
         self.split: Split | None = None
         self.cache_points: Sequence[Point] | None = None
         self.content: dict[str, str] = {}

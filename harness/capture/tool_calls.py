@@ -1,23 +1,24 @@
 """Follows one agent's tool calls, also those that never reach a tool."""
 
 import asyncio
+import json
 import re
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable
 from typing import Any, NamedTuple
 
 from strands import hooks
 from strands.middleware import ExecuteToolContext
 
 from harness._text import name_text
-from harness.capture.invocations import Invocation
-from harness.capture.recorder import Recorder
-from harness.capture.scope import Inside, Scope
+from harness.capture.model_calls import Invocation
+from harness.capture.scope import Scope, ScopedStream
 from harness.capture.steps import OpenTool
 from harness.capture.turn import ASIDE, OpenTurn
 from harness.records import ToolStatus
 
 _PLAUSIBLE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class _Started(NamedTuple):
@@ -28,8 +29,9 @@ class _Started(NamedTuple):
 
 
 class ToolCalls:
-    def __init__(self, follow: Callable[[object, Recorder], object]) -> None:
-        self._follow = follow
+    """The tool hooks and middleware of one agent."""
+
+    def __init__(self) -> None:
         self._started: list[_Started] = []
 
     def before_batch(self, invocation: Invocation, event: hooks.BeforeToolsEvent) -> None:
@@ -39,13 +41,11 @@ class ToolCalls:
         invocation.batch_cancelled = bool(event.cancel) or event.agent.cancel_signal.is_set()
 
     def before(self, invocation: Invocation, event: hooks.BeforeToolCallEvent[Any]) -> None:
-        call = hash((event.tool_use["name"], repr(event.tool_use["input"])))
-        self.start(invocation.turn, event, repeated=call in invocation.calls_made)
-        invocation.calls_made.append(call)
-        turn = invocation.turn
-        if stop := turn.recorder.limits.repeated_too_often(
-            event.tool_use["name"], invocation.calls_made.count(call)
-        ):
+        turn, name = invocation.turn, event.tool_use["name"]
+        call = hash((name, _arguments_text(event.tool_use["input"])))
+        self.start(turn, event, repeated=call in invocation.calls_made)
+        invocation.calls_made[call] += 1
+        if stop := turn.recorder.limits.repeated_too_often(name_text(name), invocation.calls_made[call]):
             turn.limit_reached, event.cancel_tool = stop, stop.sentence
 
     def start(self, turn: OpenTurn, event: hooks.BeforeToolCallEvent[Any], *, repeated: bool = False) -> None:
@@ -55,8 +55,6 @@ class ToolCalls:
         tool.repeated = repeated
         started = _Started(turn, tool, (event.invocation_context, use["toolUseId"]), asyncio.current_task())
         self._started = [*(other for other in self._started if other.tool.is_open), started]
-        if event.selected_tool is not None and event.selected_tool.tool_type == "agent":
-            self._follow(getattr(event.selected_tool, "agent", None), turn.recorder)
 
     async def middleware(self, context: ExecuteToolContext, run: Any) -> AsyncGenerator[Any, None]:
         started = self._find(context)
@@ -65,7 +63,7 @@ class ToolCalls:
                 yield event
             return
         tool = started.tool
-        events = Inside(Scope(started.turn, tool), tool.span).stream(run(context))
+        events = ScopedStream(run(context), Scope(started.turn, tool).context(tool))
         tool.stopped_ns = None
         try:
             async for event in events:
@@ -75,15 +73,17 @@ class ToolCalls:
             await events.aclose()
 
     def _find(self, subject: Any) -> _Started | None:
-        """Some providers give parallel calls one id, and then the task tells them apart."""
+        """The running call with this id. Some providers give parallel calls one id, and the task decides."""
         key = subject.invocation_context, subject.tool_use.get("toolUseId")
         found = {one.task: one for one in self._started if one.key == key and one.tool.is_open}
         return found.get(asyncio.current_task()) or next(iter(found.values()), None)
 
-    def after(self, event: hooks.AfterToolCallEvent[Any]) -> None:
+    def after(self, event: hooks.AfterToolCallEvent[Any]) -> Awaitable[None] | None:
         # Not by its invocation, which a direct call lacks and a background call may outlive.
-        if started := self._find(event):
-            started.turn.recorder.safely(self._end, started.turn, started.tool, event)
+        started = self._find(event)
+        return (
+            started.turn.recorder.in_hook(self._end, started.turn, started.tool, event) if started else None
+        )
 
     def _end(self, turn: OpenTurn, tool: OpenTool, event: hooks.AfterToolCallEvent[Any]) -> None:
         self._started = [other for other in self._started if other.tool is not tool]
@@ -115,6 +115,14 @@ class ToolCalls:
                 if result.get("status") == "error" and (use := invocation.batch.get(call_id)):
                     tool = _start(turn, use, known=use["name"] in event.agent.tool_names)
                     turn.end_tool(tool, "cancelled" if invocation.batch_cancelled else "error")
+
+
+def _arguments_text(arguments: object) -> str:
+    """The same text for the same arguments, in whatever order the model wrote them."""
+    try:
+        return _sorted_json(arguments)
+    except (TypeError, ValueError):  # a hook has put something in that is not JSON
+        return repr(arguments)
 
 
 def _start(turn: OpenTurn, use: Any, *, known: bool) -> OpenTool:

@@ -11,11 +11,10 @@ from functools import partial
 from opentelemetry.trace import SpanContext
 
 from harness._text import name_text
-from harness.capture.meter import Metering
-from harness.capture.outcomes import Outcome
-from harness.capture.providers.bill import Bill
+from harness.capture.bills import Bill, Outcome
+from harness.capture.measuring import Metering
 from harness.capture.recorder import Recorder
-from harness.capture.reply import Reply
+from harness.capture.reply import OpenReply, answer_among
 from harness.capture.steps import OpenCall, OpenCycle, OpenStep, OpenTool
 from harness.cost.limits import Allowance, LimitStop
 from harness.models.identity import Identity
@@ -74,7 +73,7 @@ class OpenTurn(OpenStep):
         self._holder = parent_tool or parent
         self._metering: Metering = Metering(parent._metering if parent else None)
         self._cycles: list[Cycle] = []
-        self._call: tuple[OpenCall, Reply] | None = None
+        self._call: tuple[OpenCall, OpenReply] | None = None
         self._awaited_model: str | None = None
         recorder.running[self] = None
         self._emit("turn_start", self)
@@ -111,7 +110,7 @@ class OpenTurn(OpenStep):
         self._awaited_model = model
         self._emit("before_model", self.cycle or self.next_cycle(), model)
 
-    def start_call(self, reply: Reply) -> OpenCall:
+    def start_call(self, reply: OpenReply) -> OpenCall:
         if self._awaited_model is None:  # middleware is retrying by itself
             self.before_model(reply.identity.model)
         cycle = self.cycle or self.next_cycle()
@@ -121,11 +120,12 @@ class OpenTurn(OpenStep):
         return call
 
     def end_call(self, bills: list[Bill], stop_reason: object, error_type: str | None) -> None:
-        """The last bill is the call's own. Any others are for further requests that it made."""
+        """Records the open call as the bill that answered it, and any other bills as unobserved calls."""
         if self._call:
             (call, reply), self._call, self._awaited_model = self._call, None, None
-            self.add_unobserved(bills[:-1], call.start_ns)
-            self._add_call(call, call.close(bills[-1], reply.first_chunk_ns, stop_reason, error_type))
+            own = answer_among(bills)
+            self.add_unobserved([bill for bill in bills if bill is not own], call.start_ns)
+            self._add_call(call, call.close(own, reply.first_chunk_ns, stop_reason, error_type))
 
     def after_model(self) -> None:
         """Answers a `before_model` that reached no provider: a hook cancelled it, or a cache replied."""
@@ -138,7 +138,7 @@ class OpenTurn(OpenStep):
         for bill in bills:
             cycle = self.cycle or self.next_cycle(max(self.start_ns, start_ns))
             call = self._open_call(cycle, bill, max(cycle.start_ns, start_ns), None)
-            self._add_call(call, call.close(bill, None, *outcome or (None, None)))
+            self._add_call(call, call.close(bill, None, *bill.failure or outcome or (None, None)))
 
     def start_tool(self, name: str, call_id: str, *, known: bool) -> OpenTool:
         parent, start_ns = self._parent_span(self.cycle or self.next_cycle()), time.time_ns()
@@ -149,6 +149,7 @@ class OpenTurn(OpenStep):
         return tool
 
     def end_tool(self, tool: OpenTool, status: ToolStatus, error_type: str | None = None) -> None:
+        tool.record_unread()
         self.tools.remove(tool)
         record = self.recorder.prices.priced_tool(tool.close(status, error_type))
         # A background tool can outlive its cycle, and even its turn.
@@ -162,10 +163,15 @@ class OpenTurn(OpenStep):
             if not self.tools:
                 self.recorder.running.pop(self, None)
 
-    def aside(self, start_ns: int | None = None) -> OpenTurn:
-        """A place for work that this turn began, and that goes on after it."""
-        parent = self._parent_span(self)
-        return OpenTurn(self.recorder, self.origin, parent, kind="aside", start_ns=start_ns)
+    def aside(self, start_ns: int | None = None, tool: OpenTool | None = None) -> OpenTurn:
+        """A place for work outside the turn's cycles: inside one of its tools, or after its end."""
+        is_nested = (tool or self).is_open
+        origin = replace(self.origin, depth=self.origin.depth + 1) if is_nested else self.origin
+        span = tool.span.get_span_context() if tool else self._parent_span(self)
+        parent, tool = (self, tool) if is_nested else (None, None)
+        return OpenTurn(
+            self.recorder, origin, span, kind="aside", parent=parent, parent_tool=tool, start_ns=start_ns
+        )
 
     def cut_short(self) -> None:
         self.close("unfinished")
@@ -175,6 +181,7 @@ class OpenTurn(OpenStep):
     def close(self, stop_reason: object, error_type: str | None = None) -> None:
         if not self.is_open:
             return
+        self.record_unread()
         if self._call:
             self.end_call(self._call[1].bills(), stop_reason, None)
         self._close_cycle("interrupted" if stop_reason == "interrupt" else "cancelled")
@@ -208,15 +215,16 @@ class OpenTurn(OpenStep):
             self.recorder.running.pop(self, None)
         self._metering.end(record, nested=nested)
         if not nested:
+            self.recorder.turns_to_deliver += 1
             self.allowance.settle()
         self._emit("turn_end", self, record=record, nested=nested)
 
     def _parent_span(self, step: OpenStep) -> SpanContext:
-        """An aside and its cycle have no spans, so its calls stand under the span around it."""
+        """The span that the step's children stand under. An aside has none, and gives the one around it."""
         return self._outer_span if self.kind == "aside" else step.span.get_span_context()
 
     def _join_trace_of(self, step: OpenStep) -> None:
-        """With no span around an aside, its first call begins the trace."""
+        """Takes the trace of an aside's first call, which begins one if no span is around the aside."""
         if self.kind == "aside" and self.cycle and not (self.cycle.model_calls or self.cycle.tool_calls):
             self.trace_id = self.cycle.trace_id = step.trace_id
 

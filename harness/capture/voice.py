@@ -9,22 +9,16 @@ import wrapt
 from strands.hooks import AfterToolCallEvent
 
 from harness._text import name_text
-from harness.capture.compat import session_id, silence_voice_spans
-from harness.capture.outcomes import Outcome, outcome_of
-from harness.capture.providers.bill import Bill, count
+from harness.capture.bills import Bill, Outcome, count, outcome_of
+from harness.capture.native import session_id, silence_voice_spans
 from harness.capture.recorder import Recorder
-from harness.capture.reply import Reply
+from harness.capture.reply import OpenReply
 from harness.capture.turn import ASIDE, OpenTurn
 from harness.capture.watch import LAST, Watch
 from harness.models.identity import Identity
 
 _PROVIDERS = ("bedrock", "google", "openai")
 _UNITS = {"cache_read": "cache_read_tokens", "reasoning": "output_reasoning_tokens"}
-
-
-def is_voice_agent(target: object) -> bool:
-    # By name, so that other applications need not import it.
-    return any(base.__name__ == "BidiAgent" for base in type(target).__mro__)
 
 
 class _HeardModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -39,9 +33,9 @@ class _HeardModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 @dataclass
-class _Response:
+class _SpokenResponse:
     turn: OpenTurn
-    reply: Reply
+    reply: OpenReply
     units: Counter[str]
     tool_ids: set[str] = field(default_factory=set)  # asked for, and not yet ended
     outcome: Outcome = ("end_turn", None)
@@ -50,7 +44,7 @@ class _Response:
 
 
 class VoiceResponses:
-    """No hook carries usage, so this listens to the model's own events.
+    """Listens to the model's own events, since no hook carries usage.
 
     Usage can come before, during or after its response, and a tool can outlive the response that called it.
     """
@@ -60,7 +54,7 @@ class VoiceResponses:
 
         self._agent = agent
         self._watch = watch
-        self._responses: list[_Response] = []
+        self._responses: list[_SpokenResponse] = []
         self._early_units: Counter[str] = Counter()
         agent.model = _HeardModel(agent.model, self._listen)
         agent.hooks.add_callback(AfterToolCallEvent, watch.guard(self._after_tool), order=LAST)
@@ -80,15 +74,17 @@ class VoiceResponses:
         error = None
         try:
             async for event in events:
-                if recorder := self._watch.recorder():
-                    recorder.safely(self._see, recorder, event)
+                if (recorder := self._watch.recorder()) and recorder.ends_turn(self._see, recorder, event):
+                    await recorder.pipeline.settle_async()
                 yield event
         except BaseException as raised:
             error = raised
             raise
         finally:
-            if recorder := self._watch.recorder():
-                recorder.safely(self._disconnected, recorder, error)
+            if (recorder := self._watch.recorder()) and recorder.ends_turn(
+                self._disconnected, recorder, error
+            ):
+                await recorder.pipeline.settle_async()
 
     def _see(self, recorder: Recorder, event: Mapping[str, Any]) -> None:
         kind = event.get("type")
@@ -118,11 +114,11 @@ class VoiceResponses:
     def _start(self, recorder: Recorder) -> None:
         identity = self._identity()
         turn = self._watch.open_turn(recorder, "agent", self._agent.name, identity, session_id(self._agent))
-        turn.start_call(reply := Reply(self._agent.model, recorder.health.warn, identity))
-        self._responses.append(_Response(turn, reply, self._early_units))
+        turn.start_call(reply := OpenReply(identity))
+        self._responses.append(_SpokenResponse(turn, reply, self._early_units))
         self._early_units = Counter()
 
-    def _bill(self, response: _Response) -> None:
+    def _bill(self, response: _SpokenResponse) -> None:
         response.billed = True
         response.turn.end_call([_bill_of(response.reply.identity, response.units)], *response.outcome)
         self._close_finished()
@@ -146,7 +142,7 @@ class VoiceResponses:
             aside.close(ASIDE)
 
     def _stopped(self, recorder: Recorder, event: object) -> None:
-        """The agent has stopped, so a tool that has not ended never will."""
+        """Closes what waits for a tool: the agent has stopped, so no tool will end."""
         for response in self._responses:
             response.tool_ids.clear()
         self._close_finished()

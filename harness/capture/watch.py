@@ -3,15 +3,15 @@
 import math
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from opentelemetry import baggage, trace
 
 from harness._text import name_text
+from harness.capture.measuring import Tags, clean_attributes, current_tags
 from harness.capture.recorder import Recorder, RecorderStack
-from harness.capture.scope import Scope, current_scope, leave
-from harness.capture.tags import Tags, clean_attributes, current_tags
+from harness.capture.scope import NOWHERE, Scope, current_scope, leave
 from harness.capture.turn import OpenTurn
 from harness.models.identity import Identity
 from harness.records import Origin, TurnKind
@@ -23,8 +23,14 @@ _UNNAMED = "Strands Agents"
 everywhere = RecorderStack()  # the harnesses that called `attach_all`
 
 
+def kind_of(target: object) -> str | None:
+    """Which of the classes that can be watched this is. It goes by name, so that none is imported."""
+    ours = (base.__name__ for base in target.__class__.__mro__ if base.__module__.startswith("strands."))
+    return next((name for name in ours if name in ("Agent", "BidiAgent", "Graph", "Swarm")), None)
+
+
 class Watch:
-    """There is one for each agent, graph or swarm, however many harnesses are attached to it."""
+    """Opens and closes the turns of one agent, graph or swarm, however many harnesses are attached to it."""
 
     def __init__(self) -> None:
         self.attached = RecorderStack()
@@ -35,10 +41,10 @@ class Watch:
 
     def _parent(self) -> Scope:
         scope = Scope(self.node_of[0]) if self.node_of else current_scope()
-        return scope if scope.is_open else Scope()
+        return scope if scope.is_open else NOWHERE
 
     def recorder(self) -> Recorder | None:
-        """One harness records a turn: the one attached last, else the parent's, else `attach_all`'s."""
+        """Who records the next turn: the harness attached last, else the parent's, else `attach_all`'s."""
         if recorder := self.attached.latest():
             return recorder
         if parent := self._parent().turn:
@@ -52,12 +58,12 @@ class Watch:
         tool = self._parent().tool
         return self.node_of[1] if self.node_of else tool.name if tool else _UNNAMED
 
-    def guard(self, handle: Callable[[Recorder, Any], None]) -> Callable[..., None]:
+    def guard(self, handle: Callable[[Recorder, Any], None]) -> Callable[..., Any]:
         """A hook callback that does nothing while no harness is open, and never raises into the agent."""
 
-        def callback(event: Any) -> None:
-            if recorder := self.recorder():
-                recorder.safely(handle, recorder, event)
+        def callback(event: Any) -> Awaitable[None] | None:
+            recorder = self.recorder()
+            return recorder.in_hook(handle, recorder, event) if recorder else None
 
         return callback
 
@@ -75,8 +81,10 @@ class Watch:
         scope = self._parent()
         under_workflow = scope.turn if self.node_of and scope.turn and scope.turn.makes_spans else None
         parent_span = (under_workflow.span if under_workflow else trace.get_current_span()).get_span_context()
+        if kind != "aside" and (reply := current_scope().open_reply):
+            reply.is_free = True  # a model that passes its request to an agent
         if scope.turn and scope.turn.recorder is not recorder:
-            scope = Scope()
+            scope = NOWHERE
         above = scope.turn.origin if scope.turn else None
         tags = current_tags.get() or (Tags(above.session, above.user, above.attributes) if above else Tags())
         own = clean_attributes(attributes or {})

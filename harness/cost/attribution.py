@@ -20,7 +20,9 @@ _CHECKED_MESSAGES = 48  # older ones are checked for edits only when the bill su
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ModelInput:
+    """What one call sends, in Strands' form."""
+
     model: str
     system: str | Sequence[Block] | None
     tool_specs: Sequence[Block]
@@ -40,8 +42,7 @@ class InputSources:
     def __init__(self, known: KnownParts) -> None:
         self.known = known
         self.tool_specs: Mapping[str, int] = {}
-        self.has_cache_points = False  # the application has put one in a message
-        self._last = Request("", None, (), ())
+        self._last = ModelInput("", None, (), ())
         self._last_usage = Usage()
         self._split: Split | None = None
         self._tools: tuple[int, list[Tool]] = 0, []
@@ -51,13 +52,13 @@ class InputSources:
         self._bill_to_estimate = 1.0
         self._holds_reasoning = False
 
-    def split(self, request: Request, usage: Usage) -> Split:
+    def split(self, request: ModelInput, usage: Usage) -> Split:
         last, self._split = self._split, None  # after a failure, the next call starts again
         split = (last and self._extend(last, request, usage)) or self._recount(last, request, usage)
         self._split, self._last, self._last_usage = split, request, usage
         return split
 
-    def _extend(self, last: Split, request: Request, usage: Usage) -> Split | None:
+    def _extend(self, last: Split, request: ModelInput, usage: Usage) -> Split | None:
         """The usual case, which looks at the latest messages alone: the last request, and then some more."""
         old, known = self._last, len(self._message_parts)
         growth = usage.input_tokens - self._last_usage.input_tokens
@@ -91,7 +92,7 @@ class InputSources:
         is_short = usage.cache_read_tokens < 0.98 * (last.cache_read_tokens + last.cache_write_tokens)
         return len(self._message_parts) if is_short else _CHECKED_MESSAGES
 
-    def _recount(self, last: Split | None, request: Request, usage: Usage) -> Split:
+    def _recount(self, last: Split | None, request: ModelInput, usage: Usage) -> Split:
         """At first, and after a trim, a summary or a change of prompt, tools or model."""
         before = self._parts() if last else []
         same_model = not last or request.model == self._last.model
@@ -120,7 +121,7 @@ class InputSources:
             self._holds_reasoning |= part.reasoning
         self.known.remember(model, parts)
 
-    def _cut_head(self, request: Request, *, is_first: bool) -> None:
+    def _cut_head(self, request: ModelInput, *, is_first: bool) -> None:
         known, fingerprints = self.known, self.known.fingerprints
         own = {} if is_first else {part.fingerprint: part for part in self._system_parts + self._tools_parts}
         goes_on = is_first and _last_reply(request.messages) > 0
@@ -146,7 +147,7 @@ class InputSources:
                     cutting.estimate_system(part, text, fingerprints)
                 self._system_parts.append(part)
 
-    def _cut_messages(self, request: Request, *, is_first: bool) -> None:
+    def _cut_messages(self, request: ModelInput, *, is_first: bool) -> None:
         """Keeps the parts of each message that is unchanged."""
         old = [] if is_first else list(zip(self._last.messages, self._message_parts, strict=False))
         own = {
@@ -164,13 +165,12 @@ class InputSources:
                     use_measured_size(parts, self._last_usage.output_tokens)
             self._message_parts.append(parts)
 
-    def _cut(self, request: Request, index: int, *, recall: bool = False) -> list[Part]:
+    def _cut(self, request: ModelInput, index: int, *, recall: bool = False) -> list[Part]:
         message = request.messages[index]
         role = "assistant" if message["role"] == "assistant" else "user"
         parts: list[Part] = []
         for block in message["content"]:
             if "cachePoint" in block:
-                self.has_cache_points = True
                 continue
             parts.append(part := cutting.block_part(block, role, not parts, self.known.fingerprints))
             if "toolResult" in block:

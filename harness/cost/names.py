@@ -3,6 +3,7 @@
 import re
 
 ITS_MAKER = "*"  # in place of a provider
+VERTEX_GLOBAL = "global"  # the region of a Gemini call on Vertex AI that names no other
 _STANDARD_TIERS = (None, "default", "standard", "standard_only", "auto", "on_demand", "unspecified")
 _BEDROCK_GEOGRAPHY = re.compile(r"(?:^|/)(global|us-gov|us|eu|apac|jp|au|ca|in)\.")
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.")
@@ -51,6 +52,8 @@ def unlisted_region(provider: str, model: str, region: str | None) -> str | None
     """
     if provider == "ollama" and model.endswith("cloud"):
         return "cloud"
+    if provider == "google" and (region == VERTEX_GLOBAL or model.startswith(("gemini-1", "gemini-2"))):
+        return None  # later models, and other makers', can cost more at a regional endpoint
     if provider != "bedrock":
         return region
     if region and region.startswith(("us-gov", "cn-")):

@@ -1,17 +1,23 @@
-"""List prices, from genai-prices."""
+"""List prices, from genai-prices. It is imported at the first use, which keeps it out of a cold start."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
-
-from genai_prices import Usage, calc_price
-from genai_prices.types import ModelInfo, TieredPrices
+from typing import TYPE_CHECKING, Any
 
 from harness.cost.names import ITS_MAKER
 from harness.records import Rates
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, TieredPrices
+
 _SELF_HOSTED = ("llamacpp", "ollama", "local")
+# Since this day the list has the price of the models to which the Gemini API reroutes Gemini 2.5. Vertex AI,
+# whose calls have a region, does not reroute.
+_BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
 _RATE_KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 # Pictures and video are billed as input tokens unless the list says otherwise. Only Google does so for audio.
 _AS_TEXT = ("input_image_tokens", "input_video_tokens", "cache_image_read_tokens", "cache_video_read_tokens")
@@ -45,10 +51,24 @@ def flat_price(rates: Rates) -> Price:
     return Price(rates, {name: text_rate(rates, name) for name in _AS_TEXT})
 
 
-def list_prices(provider: str, model: str, variants: Sequence[str], when: datetime) -> PriceSteps:
-    """Empty if the list lacks the model, or a rate for one of the variants."""
+def units_of(body: Mapping[str, Any], provider_id: str, flavor: str = "default") -> dict[str, Any]:
+    """The quantities that genai-prices reads from a reply's body. Raises ValueError for a foreign one."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider = get_snapshot().find_provider(None, provider_id, None)
+    return dict(vars(provider.extract_usage(body, api_flavor=flavor)[1]))
+
+
+def list_prices(
+    provider: str, model: str, variants: Sequence[str], region: str | None, when: datetime
+) -> PriceSteps:
+    """The model's prices at that time. Empty if the list lacks it, or a rate for one of the variants."""
     if provider in _SELF_HOSTED:
         return [] if variants else [(-1, flat_price(FREE))]
+    from genai_prices import Usage, calc_price
+
+    if region and provider == "google" and model.startswith("gemini-2.5"):
+        when = min(when, _BEFORE_REROUTING)
     try:
         found = calc_price(
             Usage(),
@@ -65,11 +85,11 @@ def list_prices(provider: str, model: str, variants: Sequence[str], when: dateti
     columns = {
         key: rate for key, rate in vars(found.model.get_prices(when, context)).items() if rate is not None
     }
+    if "embed" in found.model.id:
+        columns.setdefault("output_mtok", Decimal(0))
     if "input_mtok" not in columns or "output_mtok" not in columns:
         return []
-    starts = {
-        tier.start for rate in columns.values() if isinstance(rate, TieredPrices) for tier in rate.tiers
-    }
+    starts = {tier.start for rate in columns.values() for tier in getattr(rate, "tiers", ())}
     as_text = _AS_TEXT_ON_GOOGLE if found.provider.id == "google" else _AS_TEXT
     return [
         (start, _price({key: _above(start, rate) for key, rate in columns.items()}, as_text))
@@ -78,7 +98,7 @@ def list_prices(provider: str, model: str, variants: Sequence[str], when: dateti
 
 
 def _price_context(model: ModelInfo, variants: Sequence[str]) -> dict[str, str] | None:
-    """None for a variant that the list lacks, to which genai-prices would give the standard price."""
+    """The variants as genai-prices takes them. None if it lacks one, for it would give the standard price."""
     known = {value: key for variant in model.price_variants or () for key, value in variant.when.items()}
     if any(variant not in known for variant in variants):
         return None
@@ -104,6 +124,6 @@ def _price(columns: Mapping[str, Decimal], as_text: Sequence[str]) -> Price:
 
 
 def _above(start: int, rate: Decimal | TieredPrices) -> Decimal:
-    if not isinstance(rate, TieredPrices):
+    if isinstance(rate, Decimal):
         return rate
     return next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)

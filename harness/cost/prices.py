@@ -10,8 +10,6 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from genai_prices.data_snapshot import get_snapshot
-
 from harness.cost.names import behind_litellm, split_name, tier_variants, unlisted_region
 from harness.cost.price_file import PriceFile, PriceSource, load_price_file
 from harness.cost.price_list import FREE, Price, PriceSteps, flat_price, list_prices, text_rate
@@ -56,7 +54,6 @@ class Prices:
         self.own = PriceFile() if source is None else load_price_file(source)
         self.price_as = price_as
         self._steps = lru_cache(maxsize=256)(self._find_steps)
-        get_snapshot()  # Loading the list takes a moment, which no turn should pay for.
         for target in self.own.aliases.values():
             self._check(target, "Point the alias at a priced model")
         if price_as:
@@ -192,7 +189,10 @@ class Prices:
             host, model = behind_litellm(provider, asked)
             names = _names_to_list(host, model, model if served == asked else served)
             steps = next(
-                filter(None, (list_prices(host, name, product.variants, when) for name in names)), ()
+                filter(
+                    None, (list_prices(host, name, product.variants, product.region, when) for name in names)
+                ),
+                (),
             )
         discounts = (_named(self.own.discounts, provider, name) for name in (asked, served, provider))
         discount = next((share for share in discounts if share is not None), None)

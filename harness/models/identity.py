@@ -3,15 +3,15 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from genai_prices.data_snapshot import get_snapshot
+from strands.models import Model
 
 from harness._text import name_text
+from harness.cost.names import VERTEX_GLOBAL
 
 _PROVIDER_OF_CLASS = {
     "AnthropicModel": "anthropic",
@@ -29,6 +29,8 @@ _PROVIDER_OF_CLASS = {
 }
 
 
+_MAKERS = ("bedrock", "anthropic", "google", "openai")  # who have a protocol of their own
+_DEEPEST_WRAPPING = 10
 _PARAMETERS = {
     "max_tokens": "max_tokens",
     "max_completion_tokens": "max_tokens",
@@ -42,12 +44,14 @@ _PARAMETERS = {
 _REGIONAL_HOSTS = re.compile(
     r"bedrock[\w-]*\.([a-z0-9-]+)\.(?:amazonaws\.com(?:\.cn)?|api\.aws)"
     r"|(\w+)\.api\.openai\.com"
-    r"|([a-z0-9-]+)-aiplatform\.googleapis\.com"
+    r"|([a-z0-9-]+)-aiplatform\.googleapis\.com|aiplatform\.(\w+)\.rep\.googleapis\.com"
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """The provider and model of a call, and what else about it is known before its reply."""
+
     provider: str
     model: str
     service_tier: str | None = None  # the one that is asked for
@@ -59,11 +63,15 @@ class Identity:
 
 def unwrap(model: Any) -> Any:
     """The model that does the work. A model that only passes requests on names it as `wrapped`."""
-    return unwrap(model.wrapped) if hasattr(model, "wrapped") else model
+    for _ in range(_DEEPEST_WRAPPING):
+        if not isinstance(inner := getattr(model, "wrapped", None), Model):
+            break
+        model = inner
+    return model
 
 
 def identify(model: Any) -> Identity:
-    """A model class of your own can put `provider` and `model_id` in its config, to be priced by them."""
+    """Who the model says that it calls. A class of your own says so by `provider` and `model_id`."""
     model = unwrap(model)
     config = model.get_config()
     if not isinstance(config, Mapping):
@@ -92,9 +100,9 @@ def request_metadata(model: Any) -> Mapping[str, object]:
 def _identity(
     provider: str, name: str, tier: str, replay: bool, url: str, region: str | None, *given: tuple[str, float]
 ) -> Identity:
-    """Cached by the settings and not by the model, whose config may change between calls."""
+    """The identity for these settings. The model is no key for the cache, as its config may change."""
     name = name_text(name, limit=2048)
-    provider, server, host_region = _at(name_text(provider), url, "claude" in name)
+    provider, server, host_region = _at(name_text(provider), url, name)
     parameters = {_PARAMETERS[key]: value for key, value in given if abs(value) < 2**63}
     return Identity(
         provider, name, name_text(tier) or None, replay, server, region or host_region, parameters
@@ -112,12 +120,13 @@ def _address(model: Any, provider: str, settings: Mapping[str, Any]) -> tuple[st
 
     The two private names here have no public equal. Without them, the reply's own URL names the provider.
     """
-    if getattr(model, "_bedrock_mantle_config", None) is not None:
+    if isinstance(getattr(model, "_bedrock_mantle_config", None), Mapping):
         return "https://bedrock-mantle", model._bedrock_mantle_config.get("region")
     client = getattr(model, "client", None) or getattr(model, "_custom_client", None)
     if provider == "bedrock" and (meta := getattr(client, "meta", None)):
         return str(meta.endpoint_url), meta.region_name
-    arguments = getattr(model, "client_args", None) or {}
+    arguments = getattr(model, "client_args", None)
+    arguments = arguments if isinstance(arguments, Mapping) else {}
     if provider == "litellm":
         arguments = {**arguments, **settings}
         if (place := arguments.get("vertex_location", "global")) != "global":
@@ -133,24 +142,50 @@ def _address(model: Any, provider: str, settings: Mapping[str, Any]) -> tuple[st
     return str(url or ""), region
 
 
-def served_from(identity: Identity, url: str) -> Identity:
-    """The identity of a call whose reply came from `url`."""
-    provider, server, region = _at(identity.provider, url, "claude" in identity.model)
-    return replace(identity, provider=provider, server=server, region=identity.region or region)
+def identify_request(
+    maker: str, name: str, url: str, region: str | None, around: Identity | None
+) -> Identity | None:
+    """Who bills a request in this maker's protocol for the model `name`. None for a model of one's own.
+
+    The request's host decides. Where that is unknown, the Strands model that sent it may know better than
+    the protocol does, since many hosts speak OpenAI's.
+    """
+    name = name_text(name, limit=2048)
+    provider, server, host_region = _at(maker, url.partition("?")[0], name)
+    region = host_region or region
+    if around is None:
+        return Identity(provider, name, server=server, region=region)
+    if around.provider == "llamacpp" and around.server in (server, None):
+        return None
+    if around.provider == "litellm" and name in around.model:
+        provider, name = around.provider, around.model  # its route names the provider
+    elif maker in ("openai", "anthropic") and not _host_provider(url) and around.server in (server, None):
+        provider = provider if around.provider in (*_MAKERS, "litellm", "unknown") else around.provider
+    if provider != around.provider:
+        return Identity(provider, name, server=server, region=region)
+    return replace(around, model=name, server=server, region=region or around.region)
 
 
 @lru_cache(maxsize=64)
-def _at(provider: str, url: str, is_claude: bool) -> tuple[str, str | None, str | None]:
+def _at(provider: str, url: str, model: str) -> tuple[str, str | None, str | None]:
     """The provider, host and region of a URL. Other hosts speak OpenAI's and Anthropic's protocols."""
     host = urlsplit(url if "//" in url else f"//{url}").hostname or ""
     region = match[match.lastindex or 0] if (match := _REGIONAL_HOSTS.fullmatch(host)) else None
-    if host.endswith("googleapis.com") and not is_claude:  # Vertex AI's regional price is for Claude
-        region = None
+    if "gemini" in model and (host.startswith("aiplatform.") or "/publishers/google/" in url):
+        region = region or VERTEX_GLOBAL
     if f".{host}".endswith(".ollama.com"):
         return "ollama", host, "cloud"
-    if provider in ("openai", "anthropic") and host.startswith("bedrock-"):
-        provider = "bedrock"
-    elif provider in ("openai", "anthropic") and host:
-        with suppress(LookupError):
-            provider = get_snapshot().find_provider(None, None, url).id
+    if provider in ("openai", "anthropic") and host:
+        provider = "bedrock" if host.startswith("bedrock-") else _host_provider(url) or provider
     return provider, host or None, region
+
+
+@lru_cache(maxsize=64)
+def _host_provider(url: str) -> str | None:
+    """The provider that the price list has at this address."""
+    from genai_prices.data_snapshot import get_snapshot  # not before it is needed
+
+    try:
+        return get_snapshot().find_provider(None, None, url).id
+    except LookupError:
+        return None

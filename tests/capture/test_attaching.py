@@ -147,7 +147,7 @@ from strands.multiagent import Swarm
 
 @tool
 def delegate(text: str) -> str:
-    "Asks an agent that nobody watches."
+    "Asks an agent that has no hooks."
     return str(agent_with("Hi", name="inner")("Hello"))
 
 with request:
@@ -160,7 +160,7 @@ print(json.dumps([tree(log.ended), "ada@" in "".join(span.to_json() for span in 
     )
 
     (top,), leaked = json.loads(done.stdout)
-    first_cycle = {"cycle": [CHAT, {"execute_tool delegate": [{"invoke_agent inner": NATIVE_TREE}]}, CHAT]}
+    first_cycle = {"cycle": [CHAT, {"execute_tool delegate": [{"invoke_agent inner": [{"cycle": [CHAT]}]}]}]}
     assert top["request"] == [
         {"invoke_agent ours": [first_cycle, {"cycle": [CHAT]}]},
         {"invoke_agent theirs": NATIVE_TREE},

@@ -129,10 +129,8 @@ def test_a_reply_that_the_reader_does_not_recognise_falls_back_on_strands_usage(
     assert (totals.usage, totals.cost_usd) == (Usage(10_000, 1000), Decimal("0.028"))
 
 
-@pytest.mark.parametrize(
-    ("case", "known"), [(chat("gpt-4.1"), ("0.056", True)), (converse(SONNET), ("0.21", False))]
-)
-def test_a_subclass_that_asks_twice_is_billed_twice_or_says_that_it_cannot_be(seen, case, known):
+@pytest.mark.parametrize(("case", "cost"), [(chat("gpt-4.1"), "0.056"), (converse(SONNET), "0.42")])
+def test_a_subclass_that_asks_twice_is_billed_twice(seen, case, cost):
     def asking_twice(server):
         model = case[0](server)
 
@@ -148,7 +146,7 @@ def test_a_subclass_that_asks_twice_is_billed_twice_or_says_that_it_cannot_be(se
 
     totals = ask(seen, (asking_twice, case[1] * 2))
 
-    assert (totals.cost_usd, totals.complete) == (Decimal(known[0]), known[1])
+    assert (totals.cost_usd, totals.complete) == (Decimal(cost), True)
 
 
 def test_watching_changes_no_request(seen):

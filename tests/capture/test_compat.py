@@ -15,12 +15,10 @@ from strands.models.openai import OpenAIModel
 from strands.session import SnapshotSessionManager
 from strands.storage import LocalFileStorage
 
-from harness.capture.compat import keep_innermost, session_id
-from harness.capture.providers import reader
-from tests import clients
+from harness.capture import patches
+from harness.capture.native import keep_innermost, session_id
 from tests.conftest import ROOT
 from tests.observed import agent_with
-from tests.providers import openai_stream, provider_server
 
 PROGRAM = """
 import asyncio, json, tempfile
@@ -86,20 +84,13 @@ def test_without_a_private_name_the_books_and_budgets_go_on_and_a_warning_names_
     assert not leaked or TEXT in lost
 
 
-def test_a_client_that_hides_its_replies_leaves_strands_usage_and_a_warning(seen, monkeypatch, caplog):
-    def missing(*_):
-        raise AttributeError("_process_response_data")
+def test_a_library_that_lacks_what_we_patch_gets_a_warning():
+    warnings = []
+    patches.install([patches.LibraryPatch("json", "JSONDecoder.gone", print)], warnings.append)
 
-    monkeypatch.setattr(reader.wrapt, "wrap_function_wrapper", missing)
-    monkeypatch.setattr(
-        "harness.capture.providers.openai.hear_parsed_data", reader.hear_parsed_data.__wrapped__
-    )
-    reply = openai_stream(text="Hi", usage={"prompt_tokens": 100, "completion_tokens": 10})
-    with provider_server([reply]) as server:
-        seen.agent(model=clients.openai(server))("Hello")
-
-    assert seen.balance().usage.input_tokens == 100
-    assert "behind OpenAIModel hides its replies" in caplog.text
+    assert warnings == [
+        "This json has no JSONDecoder.gone, so some costs may go unseen. Upgrade the harness."
+    ]
 
 
 def test_only_an_agent_with_a_session_has_a_session_id(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 from strands import tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 
-from harness.cost.attribution import InputSources, Request
+from harness.cost.attribution import InputSources, ModelInput
 from harness.cost.estimate import text_tokens
 from harness.cost.sizes import KnownParts
 from harness.testing import Reply, Usage
@@ -26,7 +26,9 @@ def said(role, *blocks):
 
 def split_each(*calls):
     account = InputSources(KnownParts(b"key"))
-    return [account.split(Request("model", "Be brief.", [], messages), usage)[0] for messages, usage in calls]
+    return [
+        account.split(ModelInput("model", "Be brief.", [], messages), usage)[0] for messages, usage in calls
+    ]
 
 
 def test_a_result_takes_the_growth_of_the_bill_and_is_charged_each_time_it_is_sent(seen):

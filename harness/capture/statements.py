@@ -1,4 +1,4 @@
-"""Makes a `Score` from what the user gave `Harness.score`."""
+"""Reads what the application states about its turns: a `score` for one, and a `charge` for a tool."""
 
 import math
 import re
@@ -9,13 +9,17 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
+from harness._numbers import parse_amount
 from harness._text import name_text
-from harness.capture.meter import last_measured
+from harness.capture.measuring import last_measured
+from harness.capture.recorder import Recorder
 from harness.capture.scope import current_scope
-from harness.capture.turn import OpenTurn
+from harness.capture.steps import OpenTool
+from harness.capture.turn import ASIDE, OpenTurn
 from harness.errors import HarnessError
 from harness.records import Score, Turn
 
+NO_TOOL = "(no tool)"
 _ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")
 # The trace id and span id of each request's top turn, for as long as its result is held.
 _turn_of_request: "weakref.WeakKeyDictionary[Any, tuple[str, str]]" = weakref.WeakKeyDictionary()
@@ -60,3 +64,42 @@ def _ids(turn: object) -> tuple[str | None, str]:
         "The score names no turn. Give turn= the result of a watched agent, one of `measure()`'s turns, or a "
         "turn's whole span id or trace id."
     )
+
+
+def charge(recorder: Recorder, name: object, amount: object) -> None:
+    """Adds `amount` dollars to the tool call that is running. It never raises."""
+    label, dollars = "unnamed", None
+    with suppress(Exception):  # such as an object whose `str` fails
+        label = name_text(name).strip() or label
+        dollars = _dollars(amount)
+    if dollars is None:
+        recorder.health.warn(
+            f"The charge {label!r} has an amount that is negative or no number, so its turn's cost is a "
+            "lower bound. Give dollars, such as '0.05'."
+        )
+    turn, tool, *_ = current_scope()
+    if turn is None:
+        recorder.health.warn(f"The charge {label!r} is not recorded. Make it inside a watched agent's tool.")
+    else:
+        turn.recorder.safely(_add_charge, turn, tool, label, dollars)
+
+
+def _dollars(amount: object) -> Decimal | None:
+    if isinstance(amount, Real | Decimal) and not isinstance(amount, bool):
+        amount = f"{Decimal(str(amount)):.12f}".rstrip("0")  # a float's last digits are noise
+    return parse_amount(str(amount))
+
+
+def _add_charge(turn: OpenTurn, tool: OpenTool | None, name: str, amount: Decimal | None) -> None:
+    if tool and tool.is_open:
+        tool.add_charge(name, amount)
+        if amount and turn.is_open:
+            tool.budgeted += amount
+            turn.allowance.spend(amount)
+        return
+    # From a hook, or from work that outlived its tool.
+    holder = turn.aside()
+    own = holder.start_tool(NO_TOOL, "", known=True)
+    own.add_charge(name, amount)
+    holder.end_tool(own, "success")
+    holder.close(ASIDE)

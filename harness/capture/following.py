@@ -1,31 +1,84 @@
-"""Follows a graph or a swarm, whose nodes' turns become parts of its own."""
+"""Follows whatever runs inside a watched turn: the agents of its tools, and a graph's or swarm's nodes."""
 
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from opentelemetry import trace
 from strands import hooks
-from strands.multiagent import MultiAgentBase, Swarm
 
+from harness import _sigterm
+from harness.capture.agent import AgentHooks
+from harness.capture.bills import outcome_of
 from harness.capture.native import StandIn, WatchedTracer
-from harness.capture.outcomes import outcome_of
 from harness.capture.recorder import Recorder
-from harness.capture.scope import enter, leave
-from harness.capture.scoring import remember_request
+from harness.capture.scope import KeepsScope, current_scope, enter, leave
+from harness.capture.statements import remember_request
 from harness.capture.turn import OpenTurn
-from harness.capture.watch import LAST, Watch
+from harness.capture.watch import LAST, Watch, everywhere, kind_of
 from harness.records import TurnKind
 
 _STOP_REASONS = {"completed": "completed", "failed": "error", "interrupted": "interrupt"}
+_STRANDS_OWN_READERS = ("Agent.invoke_async", "Graph.invoke_async", "Swarm.invoke_async")
+
+# Weak on both sides: the registry keeps its hooks alive, and they must not keep it.
+_hooks: "weakref.WeakKeyDictionary[hooks.HookRegistry, weakref.ref[AgentHooks]]" = weakref.WeakKeyDictionary()
+
+
+def hooks_on(registry: hooks.HookRegistry) -> AgentHooks:
+    """Our hooks on this registry, which are added at the first call."""
+    reference = _hooks.get(registry)
+    found = reference() if reference else None
+    if found is None:
+        # `hooks=[harness]` does not tell whose registry it is, so it gets both kinds of hooks.
+        found = AgentHooks(registry, Watch())
+        WorkflowHooks(registry, found.watch)
+        _hooks[registry] = weakref.ref(found)
+    return found
+
+
+def follow(target: Any, recorder: Recorder) -> Watch | None:
+    """Readies an agent, graph or swarm to be recorded with its parent. None for one without hooks."""
+    if not (kind := kind_of(target)):
+        return None
+    found = hooks_on(target.hooks)
+    if kind in ("Agent", "BidiAgent"):
+        found.install(recorder, target)
+    return found.watch
+
+
+def init(method: Callable[..., None], target: object, args: Any, kwargs: Any) -> None:
+    """Wraps a constructor, for `attach_all`."""
+    method(*args, **kwargs)
+    if (recorder := everywhere.latest()) and (watch := recorder.safely(follow, target, recorder)):
+        watch.ambient = recorder
+
+
+def call(method: Callable[..., Any], _target: object, args: Any, kwargs: Any) -> Any:
+    """Wraps `agent(...)`, which goes on in a thread that cannot set a signal handler."""
+    with _sigterm.during_call():
+        return method(*args, **kwargs)
+
+
+def stream_async(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> Any:
+    """Wraps the method that every call of an agent, graph or swarm passes through."""
+    scope = current_scope()
+    if scope.turn and scope.is_open:
+        scope.turn.recorder.safely(follow, target, scope.turn.recorder)
+    events = method(*args, **kwargs)
+    # Strands' own loop reads in one task and runs nothing between events, so it needs no guard on each.
+    caller = sys._getframe(1).f_back
+    if caller and caller.f_code.co_qualname in _STRANDS_OWN_READERS:
+        return events
+    return KeepsScope(events) if getattr(target, "hooks", None) in _hooks else events
 
 
 class WorkflowHooks:
-    def __init__(
-        self, registry: hooks.HookRegistry, watch: Watch, follow: Callable[[object, Recorder], Watch | None]
-    ) -> None:
+    """Follows a graph or a swarm, whose nodes' turns become parts of its own."""
+
+    def __init__(self, registry: hooks.HookRegistry, watch: Watch) -> None:
         self._watch = watch
-        self._follow = follow
         self._turn: OpenTurn | None = None
         self._callers_error: BaseException | None = None
         self._running: dict[str, Watch] = {}
@@ -35,10 +88,10 @@ class WorkflowHooks:
         registry.add_callback(hooks.AfterNodeCallEvent, self._in_turn(self._after_node), order=LAST)
         registry.add_callback(hooks.AfterMultiAgentInvocationEvent, self._in_turn(self._after), order=LAST)
 
-    def _in_turn(self, handle: Callable[[OpenTurn, Any], None]) -> Callable[..., None]:
-        def callback(event: Any) -> None:
-            if (turn := self._turn) and turn.is_open:
-                turn.recorder.safely(handle, turn, event)
+    def _in_turn(self, handle: Callable[[OpenTurn, Any], None]) -> Callable[..., Any]:
+        def callback(event: Any) -> Awaitable[None] | None:
+            turn = self._turn
+            return turn.recorder.in_hook(handle, turn, event) if turn and turn.is_open else None
 
         return callback
 
@@ -49,7 +102,7 @@ class WorkflowHooks:
         WatchedTracer.install(workflow, self._stand_in, lambda *_: None, recorder.health.warn)
         self._callers_error = sys.exception()
         session = getattr(workflow.session_manager, "session_id", None)
-        kind: TurnKind = "swarm" if isinstance(workflow, Swarm) else "graph"
+        kind: TurnKind = "swarm" if kind_of(workflow) == "Swarm" else "graph"
         self._turn = self._watch.open_turn(
             recorder, kind, workflow.id, None, session, workflow.trace_attributes
         )
@@ -61,8 +114,10 @@ class WorkflowHooks:
         return StandIn(trace.get_current_span(), turn) if turn and turn.is_open and turn.makes_spans else None
 
     def _before_node(self, turn: OpenTurn, event: Any) -> None:
+        from strands.multiagent import MultiAgentBase  # only an application that uses it pays for it
+
         executor = event.source.nodes[event.node_id].executor
-        if watch := self._follow(executor, turn.recorder):
+        if watch := follow(executor, turn.recorder):
             watch.node_of = turn, event.node_id
             self._running[event.node_id] = watch
         elif not isinstance(executor, MultiAgentBase):  # an agent without hooks, such as a remote one

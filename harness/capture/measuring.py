@@ -1,12 +1,62 @@
-"""Adds up the turns that start in a block of code, for `Harness.measure`."""
+"""What a block of code says about the turns that start in it, and learns of them: `tag` and `measure`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from decimal import Decimal
 
-from harness._text import decimal_text
-from harness.records import Totals, Turn, Usage
+from harness._text import decimal_text, name_text
+from harness.records import AttributeValue, Totals, Turn, Usage
+
+
+@dataclass(frozen=True)
+class Tags:
+    """What the application has said about the turns that start here."""
+
+    conversation: str | None = None
+    user: str | None = None
+    attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
+
+
+current_tags: ContextVar[Tags | None] = ContextVar("harness_tags", default=None)
+
+
+@contextmanager
+def tagged(conversation: object, user: object, attributes: Mapping[str, object]) -> Iterator[None]:
+    before = current_tags.get()
+    outer = before or Tags()
+    current_tags.set(
+        Tags(
+            outer.conversation if conversation is None else name_text(conversation),
+            outer.user if user is None else name_text(user),
+            {**outer.attributes, **clean_attributes(attributes)},
+        )
+    )
+    try:
+        yield
+    finally:
+        # Not `reset`, which raises when an abandoned generator is closed from another task.
+        current_tags.set(before)
+
+
+def clean_attributes(attributes: Mapping[str, object]) -> dict[str, AttributeValue]:
+    """The attributes with values that spans, JSON and the ledger can all hold."""
+    return {
+        name_text(key): [_scalar(item) for item in value]
+        if isinstance(value, list | tuple)
+        else _scalar(value)
+        for key, value in attributes.items()
+        if value is not None
+    }
+
+
+def _scalar(value: object) -> str | bool | int | float:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int | float) and abs(value) < 2**63:
+        return int(value) if isinstance(value, int) else float(value)
+    return name_text(value, limit=1000)
 
 
 class Spent:
@@ -23,7 +73,7 @@ class Spent:
 
     @property
     def cost_usd(self) -> Decimal | None:
-        """The known cost, which is a lower bound unless `complete`. None if none of it is known."""
+        """The known cost of models and tools: a lower bound unless `complete`, and None if none is known."""
         return self.totals.cost_usd
 
     @property
@@ -32,7 +82,7 @@ class Spent:
 
     @property
     def complete(self) -> bool:
-        """False if a call's usage or price is unknown, or a turn is still running."""
+        """Whether every call's and charge's cost is known, and no turn is still running."""
         return self.totals.complete and not self._running
 
     def _figures(self) -> dict[str, str]:

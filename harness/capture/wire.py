@@ -1,0 +1,216 @@
+"""Hears each request to a model where it leaves the process, and copies its reply as the client reads it.
+
+The providers' clients send through botocore, httpx or aiohttp. Outside a watched turn or model call, and
+for any other request, these wrappers only pass the call on.
+"""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import wrapt
+
+from harness.capture.exchange import Exchange, route_of
+from harness.capture.reply import OpenReply
+from harness.capture.scope import current_scope
+from harness.capture.unhooked import UnhookedCall, recording_scope
+from harness.models.identity import identify_request
+
+_SIGNED_REGION = re.compile(r"Credential=[^/]+/\d+/([\w-]+)/")
+_sending = ContextVar("harness_sending", default=False)  # one HTTP library may be the transport of another
+
+
+class _Hearing:
+    """Fills in one exchange. A request beneath no model call is recorded alone, once its reply is read."""
+
+    def __init__(self, exchange: Exchange, direct: UnhookedCall | None) -> None:
+        self._exchange = exchange
+        self._direct = direct
+        self._scope = current_scope()
+
+    @classmethod
+    def of(cls, method: str, url: object, body: object, signature: object = "") -> "_Hearing | None":
+        recorder, scope = recording_scope()
+        reply = scope.open_reply
+        if recorder is None or not (reply or scope.turn) or method.upper() != "POST" or _sending.get():
+            return None
+        body = (
+            body.encode(errors="replace")
+            if isinstance(body, str)
+            else body
+            if isinstance(body, bytes)
+            else b""
+        )
+        if not (found := route_of(str(url), body)):
+            return None
+        route, model = found
+        region = match[1] if (match := _SIGNED_REGION.search(str(signature))) else None
+        around = reply.identity if reply and route.answers else None
+        identity = recorder.safely(identify_request, route.maker, model, str(url), region, around)
+        if identity is None:
+            return None
+        exchange = Exchange(identity, route, body)
+        if reply:
+            reply.beneath.append(exchange)
+            return cls(exchange, None)
+        direct = UnhookedCall(recorder, scope, OpenReply(identity), exchange.bills)
+        direct.start()
+        return cls(exchange, direct)
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        token = _sending.set(True)
+        try:
+            yield
+        except BaseException as error:
+            self._exchange.error = error
+            self.done()
+            raise
+        finally:
+            _sending.reset(token)
+
+    def answered(self, status: int, headers: Any, body: bytes | None = None) -> bool:
+        """Notes the response. True if its body is still to come, through `copy` and then `done`."""
+        self._exchange.headers, self._exchange.status = headers, status
+        if body is not None or status >= 300:
+            self.copy(body or b"")
+            self.done()
+            return False
+        if self._direct and (step := self._scope.tool or self._scope.turn):
+            step.unread.append(self._direct.end)  # its caller may never read to the end
+        return True
+
+    def copy(self, piece: bytes) -> bytes:
+        self._exchange.body += piece
+        if piece.rstrip().endswith(b"data: [DONE]"):  # OpenAI's client reads no further
+            self.done()
+        return piece
+
+    def done(self) -> None:
+        if self._direct:
+            self._direct.end()
+
+
+def botocore_send(send: Callable[..., Any], _session: object, args: Any, kwargs: Any) -> Any:
+    request = args[0] if args else kwargs["request"]
+    hearing = _Hearing.of(request.method, request.url, request.body, request.headers.get("Authorization"))
+    if hearing is None:
+        return send(*args, **kwargs)
+    with hearing.sending():
+        response = send(*args, **kwargs)
+    body = None if request.stream_output else response.content
+    if hearing.answered(response.status_code, response.headers, body):
+        response.raw = _CopiedUrllib3Body(response.raw, hearing)
+    return response
+
+
+class _CopiedBody(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    def __init__(self, body: Any, hearing: _Hearing) -> None:
+        super().__init__(body)
+        self._self_hearing = hearing
+
+
+class _CopiedUrllib3Body(_CopiedBody):
+    def read(self, amt: int | None = None, *args: Any, **kwargs: Any) -> bytes:
+        piece = self._self_hearing.copy(self.__wrapped__.read(amt, *args, **kwargs))
+        if amt is None or (amt and not piece):
+            self._self_hearing.done()
+        return piece
+
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        yield from map(self._self_hearing.copy, self.__wrapped__.stream(*args, **kwargs))
+        self._self_hearing.done()
+
+
+def httpx_send(send: Callable[..., Any], _client: object, args: Any, kwargs: Any) -> Any:
+    if not (hearing := _hear_httpx(args, kwargs)):
+        return send(*args, **kwargs)
+    with hearing.sending():
+        response = send(*args, **kwargs)
+    if _httpx_answered(hearing, response):
+
+        def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:  # which `iter_lines` and `read` use too
+            vars(response).pop("iter_bytes", None)
+            yield from map(hearing.copy, response.iter_bytes(*args, **kwargs))
+            hearing.done()
+
+        response.iter_bytes = iter_bytes
+    return response
+
+
+async def async_httpx_send(
+    send: Callable[..., Awaitable[Any]], _client: object, args: Any, kwargs: Any
+) -> Any:
+    if not (hearing := _hear_httpx(args, kwargs)):
+        return await send(*args, **kwargs)
+    with hearing.sending():
+        response = await send(*args, **kwargs)
+    if _httpx_answered(hearing, response):
+
+        async def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+            vars(response).pop("aiter_bytes", None)
+            async with aclosing(response.aiter_bytes(*args, **kwargs)) as pieces:
+                async for piece in pieces:
+                    yield hearing.copy(piece)
+            hearing.done()
+
+        response.aiter_bytes = aiter_bytes
+    return response
+
+
+def _hear_httpx(args: Any, kwargs: Any) -> _Hearing | None:
+    request = args[0] if args else kwargs["request"]
+    try:
+        body = request.content
+    except RuntimeError:  # an upload, which is streamed
+        body = b""
+    return _Hearing.of(request.method, request.url, body, request.headers.get("Authorization"))
+
+
+def _httpx_answered(hearing: _Hearing, response: Any) -> bool:
+    try:
+        body = response.content
+    except RuntimeError:  # it has not been read yet
+        body = None
+    return hearing.answered(response.status_code, response.headers, body)
+
+
+async def aiohttp_request(
+    send: Callable[..., Awaitable[Any]], _session: object, args: Any, kwargs: Any
+) -> Any:
+    """For Gemini's client, which prefers aiohttp where that is installed."""
+    is_gemini = len(args) == 2 and "enerateContent" in str(args[1])
+    if not (is_gemini and (hearing := _Hearing.of(args[0], args[1], b""))):
+        return await send(*args, **kwargs)
+    with hearing.sending():
+        response = await send(*args, **kwargs)
+    if hearing.answered(response.status, response.headers):
+        response.content = _CopiedAiohttpBody(response.content, hearing)
+    return response
+
+
+class _CopiedAiohttpBody(_CopiedBody):
+    async def read(self, n: int = -1) -> bytes:
+        return self._copy(await self.__wrapped__.read(n))
+
+    async def readline(self, **kwargs: Any) -> bytes:
+        return self._copy(await self.__wrapped__.readline(**kwargs))
+
+    def _copy(self, piece: bytes) -> bytes:
+        self._self_hearing.copy(piece)
+        if self.__wrapped__.at_eof():
+            self._self_hearing.done()
+        return piece
+
+
+async def litellm_completion(
+    complete: Callable[..., Awaitable[Any]], _: object, args: Any, kwargs: Any
+) -> Any:
+    """Notes a reply from `litellm.cache`, which repeats the usage of the request that filled it."""
+    result = await complete(*args, **kwargs)
+    if reply := current_scope().open_reply:
+        reply.is_free |= getattr(result, "custom_llm_provider", None) == "cached_response"
+        reply.is_free |= getattr(result, "_hidden_params", {}).get("cache_hit") is True
+    return result
