@@ -141,7 +141,7 @@ class Table:
         return found
 
     def rich(self, width: int | None = None) -> RichTable:
-        """The table for a terminal. Optional columns go, from the left, until it fits the width."""
+        """The table for a terminal. Optional columns go until it fits: from the right, and bars last."""
         table = RichTable(
             title=text(self.title, "strong") if self.title else None,
             title_justify="left",
@@ -153,7 +153,8 @@ class Table:
             border_style="dim",
         )
         worded = self._worded()
-        for optional in [one for one in worded if one[0].optional] if width else ():
+        spare = sorted((one for one in worded[::-1] if one[0].optional), key=lambda one: not one[0].title)
+        for optional in spare if width else ():
             widths = (max(map(cell_len, [one.title, *(c.text for c in cells)])) + 2 for one, cells in worded)
             if sum(widths) - 2 > (width or 0):
                 worded.remove(optional)

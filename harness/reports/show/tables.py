@@ -6,6 +6,7 @@ from itertools import accumulate, takewhile
 from harness.ledger import Group, Ledger, Query, RunSummary
 from harness.records import Cycle, Turn
 from harness.reports import sources
+from harness.reports.compare.checks import failed_checks
 from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, in_dollars, is_fine, versions
 from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
@@ -179,7 +180,7 @@ def checks_table(selection: Selection) -> Table:
         (number, turn, check)
         for number, turn in selection.listed(None)
         if SCENARIO in turn.attributes
-        for check in [name for name, value in turn.scores.items() if value is False]
+        for check in failed_checks(turn)
     ]
     first = f" (the first {_ROWS_ON_A_SCREEN} of {len(failed):,})" if len(failed) > _ROWS_ON_A_SCREEN else ""
     return Table.of(

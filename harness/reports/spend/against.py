@@ -65,13 +65,27 @@ class Move:
 
 @dataclass(frozen=True)
 class Saved:
-    """An earlier report, to compare with. Its portions are by the values of its keys, and () is its total."""
+    """A side that an earlier report holds. It answers as `_Stored` does, for its own keys or for none."""
 
     name: str
     query: Query
     keys: Sequence[str]
-    portions: Mapping[Values, Portion]
-    is_cut: bool = False
+    whole: Portion
+    groups: Mapping[Values, Portion]
+    is_cut: bool
+
+    def portions(self, keys: Sequence[str]) -> Mapping[Values, Portion]:
+        return self.groups if keys else {(): self.whole}
+
+    def nothing(self, keys: Sequence[str]) -> Portion | None:
+        return None if self.is_cut else Portion()
+
+    def in_detail(self, keys: Sequence[str], unpriced: Collection[str]) -> Mapping[Values, Portion]:
+        return self.portions(keys)
+
+    def notes(self, name: str, keys: Sequence[str]) -> list[str]:
+        lacks = self.whole.turns and not self.whole.sources
+        return [f"{name} has no sources, so the causes are coarse. Save it again."] if lacks else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,13 +114,13 @@ def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequen
     by_label = before is against and against.where.get("label") != after.where.get("label")
     asked = [key for key in by if key not in TIME_KEYS and not (by_label and key == "label")]
     new = _Stored(ledger, after, counts_asides=isinstance(before, Saved))
-    old: _Stored | _FromFile
+    old: _Stored | Saved
     if isinstance(before, Saved):
-        old, name = _FromFile(before), before.name
+        old, name = before, before.name
         if asked and asked != before.keys:
             raise HarnessError(f"{name} is not grouped by {','.join(asked)}. Save it with the same --by.")
         shown = list(before.keys)
-        like = shown if all(one.sources for one in before.portions.values()) and not before.is_cut else []
+        like = shown if all(one.sources for one in before.groups.values()) and not before.is_cut else []
         unpriced = [] if old.whole.totals.calls_without_price else new.unpriced()
     else:
         old = _Stored(ledger, before)
@@ -227,30 +241,10 @@ class _Stored:
         return pruned if pruned > SLIGHT * turns else 0
 
 
-class _FromFile:
-    """A side that an earlier report holds."""
-
-    def __init__(self, saved: Saved) -> None:
-        self._saved, self.whole = saved, saved.portions[()]
-
-    def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
-        return {values: one for values, one in self._saved.portions.items() if len(values) == len(keys)}
-
-    def nothing(self, keys: Sequence[str]) -> Portion | None:
-        return None if self._saved.is_cut else Portion()
-
-    def in_detail(self, keys: Sequence[str], unpriced: Collection[str]) -> dict[Values, Portion]:
-        return self.portions(keys)
-
-    def notes(self, name: str, keys: Sequence[str]) -> list[str]:
-        lacks = self.whole.turns and not self.whole.sources
-        return [f"{name} has no sources, so the causes are coarse. Save it again."] if lacks else []
-
-
 _Pair = tuple[dict[str, str], Portion, Portion]
 
 
-def _paired(keys: Sequence[str], old: _Stored | _FromFile, new: _Stored) -> list[_Pair]:
+def _paired(keys: Sequence[str], old: _Stored | Saved, new: _Stored) -> list[_Pair]:
     """Each group with its portions on both sides."""
     firsts, seconds, no_first, no_second = (
         old.portions(keys),

@@ -171,7 +171,7 @@ def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, lis
         portions: dict[Values, Portion] = {
             tuple(one.key[key] or "" for key in keys): one.portion() for one in groups
         }
-        portions[()] = report.portion()
+        whole = report.portion()
     except (ValueError, KeyError, RecursionError, msgspec.MsgspecError) as error:
         raise HarnessError(
             f"{path} is not the output of `harness spend --json`: {one_line(error)}."
@@ -181,5 +181,5 @@ def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, lis
     since_ns, until_ns = (int(one.timestamp() * 1e9) if one else None for one in (report.since, report.until))
     query = Query(since_ns=since_ns or 0, until_ns=until_ns or END_OF_TIME, mode=mode)
     other = f"{path.name} was saved with other filters: {report.selected or 'none'}."
-    saved = Saved(path.name, query, keys if groups else [], portions, report.more_groups)
+    saved = Saved(path.name, query, keys if groups else [], whole, portions, report.more_groups)
     return saved, [] if report.selected in (None, selected) else [other]

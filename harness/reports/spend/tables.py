@@ -58,12 +58,12 @@ def groups_table(found: Spend) -> Table:
     for column, get in figures.items():
         if not (by_part and column.title == "cached"):  # a source's cached part is not known
             columns[column] = get
+    columns[Column(">a turn", optional=True)] = lambda g: found.money(g.totals) / g.turns
     columns |= {
         **cells.in_csv(mode=lambda _: found.query.mode),
         **_miss_columns(found),
         **_score_columns(found),
     }
-    columns[Column(">a turn", optional=True)] = lambda g: found.money(g.totals) / g.turns
     columns[">share" if in_dollars(whole) else ">of tokens"] = lambda g: "" if g is found.total else share(g)
     columns[Column("", optional=True)] = lambda g: (
         "" if g is found.total else Bar(max(0, size_of(g.totals, whole) / largest))
