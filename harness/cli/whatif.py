@@ -1,57 +1,76 @@
+import shlex
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
 
 import click
 
 from harness._settings import environment
-from harness.cli._filters import filter_options, narrowing
+from harness.cli._filters import filter_options
 from harness.cli._memory import gc_paused
-from harness.cli._output import Output, open_ledger, output_options
-from harness.cli._reading import is_baseline
-from harness.cli.spend import spend_query
+from harness.cli._output import Output, open_ledger, options, output_options
+from harness.cli._reading import is_baseline, write_html
 from harness.cost.cache.change import Change
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
-from harness.reports.filters import Filters
-from harness.reports.savings import tables as report
+from harness.reports.filters import Filters, choose, default_start
+from harness.reports.savings import tables
+from harness.reports.savings.fixes import SetUp, fix_for
 from harness.reports.savings.whatif import what_if
 
 _COUNT = click.IntRange(1, 10**9)
 
 
+def _one_of(*choices: str) -> click.Choice[str]:
+    return click.Choice(choices, case_sensitive=False)
+
+
+_change_options = options(
+    click.option("--agent", metavar="NAME", help="Change this agent alone."),
+    click.option("--cache", type=_one_of("off", "5m", "1h"), help="Cache this way."),
+    click.option(
+        "--cache-messages", type=_one_of("off", "5m"), help="With --cache: cache the messages this way."
+    ),
+    click.option(
+        "--extra-point", is_flag=True, help="With --cache: one more point, for steps with many tools."
+    ),
+    click.option("--window", type=_COUNT, metavar="N", help="Keep at most N messages after each turn."),
+    click.option(
+        "--trim-to", type=_COUNT, metavar="N", help="Past the window, trim to about N messages at once."
+    ),
+    click.option(
+        "--without-tool", "without_tools", metavar="NAME", multiple=True, help="Leave this tool out."
+    ),
+    click.option("--cap-results", type=_COUNT, metavar="TOKENS", help="Cut each tool result to this size."),
+    click.option("--cap-tool", metavar="NAME", help="Cap only this tool's results."),
+    click.option("--model", metavar="ID", help="Use this model, with its prices and its cache."),
+    click.option("--sort-tools", is_flag=True, help="Send the tools in a fixed order."),
+    click.option("--stable-system", is_flag=True, help="Keep the system prompt the same in every request."),
+)
+
+
 @click.command("whatif")
 @click.argument("name", metavar="[RUN]", required=False)
-@click.option("--cache", type=click.Choice(["off", "5m", "1h"], case_sensitive=False), help="Cache this way.")
-@click.option("--window", type=_COUNT, metavar="N", help="Keep at most N messages after each turn.")
-@click.option("--trim-to", type=_COUNT, metavar="N", help="Past the window, trim to N messages at once.")
-@click.option("--without-tool", metavar="NAME", multiple=True, help="Leave this tool out.")
-@click.option("--cap-results", type=_COUNT, metavar="TOKENS", help="Cut each tool result to this size.")
-@click.option("--cap-tool", metavar="NAME", help="Cap only this tool's results.")
-@click.option("--model", metavar="ID", help="Use this model, with its prices and its cache.")
-@click.option("--sort-tools", is_flag=True, help="Send the tools in a fixed order.")
-@click.option("--stable-system", is_flag=True, help="Keep the system prompt the same in every request.")
-@click.option("--prices", metavar="FILE", help="Your own rates for --model, and your own cache rules.")
+@_change_options
+@click.option("--prices", metavar="FILE", help="Your own rates, aliases and cache rules.")
 @filter_options
 @output_options
+@click.option(
+    "--html", type=click.Path(path_type=Path), metavar="FILE", help="Also write the page, as one file."
+)
 @gc_paused()
 def command(
     name: str | None,
-    cache: Literal["off", "5m", "1h"] | None,
-    window: int | None,
-    trim_to: int | None,
-    without_tool: Sequence[str],
-    cap_results: int | None,
-    cap_tool: str | None,
-    model: str | None,
-    sort_tools: bool,
-    stable_system: bool,
+    agent: str | None,
     prices: str | None,
     as_json: bool,
     as_csv: bool,
     as_markdown: bool,
-    **options: Any,
+    html: Path | None,
+    **given: Any,
 ) -> None:
     """Price a change before you make it, by replaying the stored requests. No model is called.
 
@@ -60,45 +79,103 @@ def command(
     """
     from harness.cost.prices import Prices  # the price list takes a moment to load
 
-    output, filters = Output(as_json, as_csv, as_markdown), Filters(**options)
-    if trim_to and not (window and trim_to < window):
-        raise HarnessError("--trim-to needs a larger --window, such as --window 40 --trim-to 20.")
-    if cap_tool and not cap_results:
-        raise HarnessError("--cap-tool needs --cap-results, such as --cap-results 500.")
-    if model is not None and not model.strip():
-        raise HarnessError("--model is empty. Give a model's id.")
-    change = Change(
-        cache=cache,
-        window=window,
-        trim_to=trim_to,
-        without_tools=tuple(dict.fromkeys(tool.strip() for tool in without_tool)),
-        cap_results=cap_results,
-        cap_tool=cap_tool,
-        model=model and model.strip(),
-        sort_tools=sort_tools,
-        stable_system=stable_system,
-    )
+    output, change = Output(as_json, as_csv, as_markdown), _change(given)
+    filters = Filters(**{key: value for key, value in given.items() if key not in vars(change)})
     ledger = open_ledger()
-    query = _query(ledger, name, filters)
-    found = what_if(
-        ledger, query, None if change == Change() else change, Prices(prices or environment("prices"))
-    )
+    query, notes = _query(ledger, name, filters)
+    asked = None if change == Change() else change
+    found = what_if(ledger, query, asked, Prices(prices or environment("prices")), agent=agent)
     if not found.turns:
         raise HarnessError("No turn is selected. Loosen the filters; `--since all` goes back past 30 days.")
+    found = replace(found, notes=[*notes, *found.notes])
     output.print(
-        document=lambda: report.what_if_document(found),
-        rows=lambda: [report.prediction_row(one) for one in found.predictions],
-        page=lambda width: report.what_if_blocks(found, narrowing(filters.as_typed())),
+        document=lambda: tables.what_if_document(found),
+        rows=lambda: tables.options_table(found),
+        page=lambda width: tables.what_if_blocks(found, filters.notes),
     )
     if as_csv:  # a CSV file has no place for them
         click.echo("\n".join([found.fit, *found.notes]), err=True)
+    if html:
+        from harness.web.files import report_file  # the page's libraries take a moment to load
+
+        write_html(html, report_file("What if", tables.what_if_blocks(found, filters.notes)), [])
 
 
-def _query(ledger: Ledger, name: str | None, filters: Filters) -> Query:
+def _query(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, list[str]]:
+    """The turns that are asked about. Filters alone choose among those of the last 30 days."""
     if name and filters.run:
         raise HarnessError("Give the run once, as RUN or with --run.")
     if name and is_baseline(name):
-        raise HarnessError("A baseline holds no shapes of requests. Give a run from the ledger.")
-    if name or filters.run or not filters.as_typed():
-        return replace(filters, run=name or filters.run or "last").query(ledger)
-    return spend_query(ledger, filters, time.time_ns())
+        raise HarnessError("A baseline is for `harness compare`. Give a run from the ledger.")
+    query, notes = choose(ledger, name, filters)
+    if not (query.run_id or filters.since or filters.conversation):
+        query = replace(query, since_ns=default_start(min(query.until_ns, time.time_ns())))
+    return query, notes
+
+
+def _change(given: Mapping[str, Any]) -> Change:
+    """The change that the options ask for. Options that make no sense together are refused."""
+    change = Change(**{field.name: given[field.name] for field in fields(Change)})
+    if change.trim_to and not (change.window and change.trim_to < change.window):
+        raise HarnessError("--trim-to needs a larger --window, such as --window 40 --trim-to 20.")
+    if change.cap_tool and not change.cap_results:
+        raise HarnessError("--cap-tool needs --cap-results, such as --cap-results 500.")
+    if (change.cache_messages or change.extra_point) and change.cache not in ("5m", "1h"):
+        raise HarnessError("--cache-messages and --extra-point need --cache 5m or --cache 1h.")
+    if change.extra_point and change.cache_messages == "off":
+        raise HarnessError("--extra-point is a point in the messages. Leave out --cache-messages off.")
+    if change.model is not None and not change.model.strip():
+        raise HarnessError("--model is empty. Give a model's id.")
+    return replace(
+        change,
+        cache_messages=None if change.cache_messages == change.cache else change.cache_messages,
+        without_tools=tuple(dict.fromkeys(tool.strip() for tool in change.without_tools)),
+        model=change.model and change.model.strip(),
+    )
+
+
+def patcher(text: str) -> Callable[..., bool]:
+    """Reads options of `harness whatif`, and gives a function that runs their patch on a Strands agent.
+
+    The function takes the agent and, if that is not `agent.name`, its name in the records. It says whether
+    the options are meant for that agent, and patches each agent once.
+    """
+    parser = click.command(add_help_option=False)(_change_options(lambda **given: None))
+    try:
+        given = parser.make_context("--with", shlex.split(text)).params
+    except (click.ClickException, ValueError) as error:
+        problem = error.format_message() if isinstance(error, click.ClickException) else f"{error}."
+        raise HarnessError(f"--with {text!r}: {problem} It takes the changes of `harness whatif`.") from None
+    change, only = _change(given), given["agent"]
+    if change == Change():
+        raise HarnessError(f'--with {text!r} names no change. Give one such as --with "--cache 5m".')
+    if change.stable_system:
+        raise HarnessError(
+            "--stable-system needs an edit by hand. Make it, and leave that option out of --with."
+        )
+    patched: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def apply(agent: Any, name: str | None = None) -> bool:
+        if only not in (None, name or agent.name):
+            return False
+        if agent not in patched:
+            patched.add(agent)
+            if (fix := fix_for(change, _set_up_of(agent), only)).needs_edit:
+                raise HarnessError(f"{change.model} is another provider's. Give it to `harness run --model`.")
+            try:
+                exec(fix.patch, {"agent": agent})
+            except Exception as error:
+                raise HarnessError(
+                    f"The patch for {text!r} failed on {name or agent.name}: {error!r}"
+                ) from error
+        return True
+
+    return apply
+
+
+def _set_up_of(agent: Any) -> SetUp:
+    from harness.models.identity import identify  # it loads the price list
+
+    # Such settings and blocks are many, and each shows its lifetime as text.
+    model, settings = identify(agent.model), repr([agent.model.get_config(), agent.system_prompt_content])
+    return SetUp(model.provider, model.model, "'1h'" in settings or "'5m'" in settings)

@@ -81,7 +81,7 @@ def tools(uses: Mapping[str, ToolUse]) -> list[Document]:
 
 
 def finding(found: Finding) -> Document:
-    return asdict(found) | {"saving_usd": decimal_text(found.saving_usd)}
+    return found.document()
 
 
 def groups(found: Sequence[Group]) -> list[Document]:

@@ -10,7 +10,7 @@ from strands import Agent
 from harness._settings import default_ledger
 from harness.cost.cache.change import Change
 from harness.ledger import Ledger, Query
-from harness.reports.savings.advice import SetUp, code
+from harness.reports.savings.fixes import SetUp, fix_for
 from harness.reports.savings.whatif import what_if
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.cache.service import HAIKU, Service, cost, make_tool, prose, random_service, reasons
@@ -90,7 +90,7 @@ def test_random_traffic(seed):
 def test_the_code_leaves_out_a_tool_that_is_an_agent():
     helper = Agent(model=ScriptedModel([]), name="helper")
     names = {"model": ScriptedModel([]), "tools": [helper, make_tool("stock", 5)], "system_prompt": ""}
-    exec(code(Change(without_tools=("helper",)), SetUp()), names)
+    exec(fix_for(Change(without_tools=("helper",)), SetUp()).code, names)
 
     assert names["agent"].tool_names == ["stock"]
 
@@ -194,7 +194,7 @@ def test_a_wrong_call_gets_a_message(flags, message, observe):
 def test_a_name_stays_text_in_the_code(name):
     change = Change(without_tools=(name,), cap_results=100, cap_tool=name, model=f"openai:{name}")
     for one in (change, replace(change, window=4)):
-        constants = compile(code(one, SetUp()), "advice", "exec")
+        constants = compile(fix_for(one, SetUp()).code, "advice", "exec")
         assert name in constants.co_consts
         assert "os" not in constants.co_names
 

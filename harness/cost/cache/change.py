@@ -1,29 +1,51 @@
-"""A change to an agent's set-up, and what it does to the shape of a request."""
+"""A change to an agent's set-up, and what its patch does to the shape of a request."""
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice, pairwise
 from math import ceil
+from statistics import mean, median_low
 from typing import Literal
 
-from harness.cost.cache.prompt import TOOL_USE, UNKNOWN, USER, Head, History, MessageBlock
+from msgspec import structs
+
+from harness.cost.cache.prompt import (
+    FILE,
+    MESSAGES,
+    SYSTEM,
+    TOOL_RESULT,
+    TOOL_USE,
+    TOOLS,
+    UNKNOWN,
+    USER,
+    Head,
+    History,
+    MessageBlock,
+    Point,
+    Prompt,
+    SystemBlock,
+)
+from harness.cost.cache.rules import FIVE_MINUTES, ONE_HOUR, Rules
 
 CHARACTERS_PER_TOKEN = 4  # as Strands counts them when it shortens a result
 _CUT_NOTE_TOKENS = 15  # the result's frame, and the note that stands for what was cut
-_SHORT_CHANGE = 200  # characters by which the versions of one system prompt may differ in length
-_VERSIONS_SEARCHED = 20
+_FAMILIES_SEARCHED = 20
+_MOST_POINTS, _NOVA_MESSAGE_POINTS = 4, 3
+_SECONDS = {"5m": FIVE_MINUTES, "1h": ONE_HOUR}
 _QUESTIONS = (USER.upper(), UNKNOWN)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """What is not given stays as it was."""
+    """The options of `harness whatif`. What is not given stays as it was."""
 
     cache: Literal["off", "5m", "1h"] | None = None
+    cache_messages: Literal["off", "5m"] | None = None  # by default, as `cache`
+    extra_point: bool = False  # one more cache point, where the request before ended
     window: int | None = None  # the most messages that are kept after a turn
-    trim_to: int | None = None  # how many are left when there are more; by default, `window`
+    trim_to: int | None = None  # about how many are left when there are more; by default, `window`
     without_tools: tuple[str, ...] = ()
     cap_results: int | None = None  # tokens
     cap_tool: str | None = None  # the only tool whose results are capped
@@ -31,76 +53,151 @@ class Change:
     sort_tools: bool = False
     stable_system: bool = False
 
+    def __add__(self, other: "Change") -> "Change":
+        return Change(**vars(self) | {name: value for name, value in vars(other).items() if value})
+
+    def cut_from(self, block: MessageBlock) -> float:
+        """The share of a result's text that the cap cuts."""
+        if not (self.cap_results and block.characters) or self.cap_tool not in (None, block.tool):
+            return 0
+        return max(0, 1 - self.cap_results * CHARACTERS_PER_TOKEN / block.characters)
+
+
+def placed_points(prompt: Prompt, change: Change, rules: Rules, provider: str) -> list[Point]:
+    """Where Strands puts the cache points of this request under `change.cache`.
+
+    tests/cache holds this against the requests that each of Strands' models really sends.
+    """
+    if change.cache not in _SECONDS:
+        return []
+    seconds, sent = _SECONDS[change.cache], prompt.points
+    points = [] if rules.after_text else [Point(TOOLS, 0, seconds)]
+    # A point that the application put in the system prompt takes the place of Strands' own.
+    in_system = [point.before for point in sent if point.section == SYSTEM] or [0]
+    points += [Point(SYSTEM, before, seconds) for before in sorted(in_system, reverse=True)]
+    if change.cache_messages != "off":
+        seconds = _SECONDS[change.cache_messages or change.cache]
+        places = list(_message_places(prompt, rules, provider, change.extra_point))
+        points += [Point(MESSAGES, before, seconds) for before in reversed(places)]
+    return points[-_MOST_POINTS:]
+
+
+def _message_places(prompt: Prompt, rules: Rules, provider: str, extra_point: bool) -> Iterator[int]:
+    """How many blocks follow each cache point in the messages, the last point first."""
+    blocks, length = prompt.history.blocks, prompt.history.length
+    marked = length - min((point.before for point in prompt.points if point.section == MESSAGES), default=0)
+
+    def takes_point(block: MessageBlock) -> bool:
+        if rules.after_text:
+            return block.kind.lower() == USER and not block.media
+        return block.media != FILE or (provider == "anthropic" and not extra_point)
+
+    left = _NOVA_MESSAGE_POINTS if rules.after_text else 1 + extra_point
+    for start, end in islice(_user_messages(prompt.history), None if rules.after_text else left):
+        end = marked if start < marked < end else end  # what follows a point is new in each call
+        while end > start and not takes_point(blocks[end - 1]):
+            end -= 1
+        if end > start:
+            yield length - end
+            if not (left := left - 1):
+                return
+
+
+def _user_messages(history: History) -> Iterator[tuple[int, int]]:
+    """The first block and the end of each user message, the last first."""
+    end = history.length
+    for start in reversed(range(history.length)):
+        if (kind := history.blocks[start].kind).isupper():
+            if kind.lower() in (USER, TOOL_RESULT):
+                yield start, end
+            end = start
+
 
 class Reshaper:
-    """Works out each head and each conversation once, however many requests send it."""
+    """Applies a change to each head and each conversation once, however many requests send it."""
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Change, heads: Iterable[Head]) -> None:
         self._change = change
-        self._versions: defaultdict[str, list[Head]] = defaultdict(list)
-        self._totals: dict[int, Sequence[int]] = {}
+        heads = dict.fromkeys(heads if change.without_tools or change.stable_system else ())
+        self._billed_tools = {frozenset(head.tools): head.tools_tokens for head in heads}
+        self._steady = _steadied(heads) if change.stable_system else {}
+        self._totals: dict[tuple[int, int], Sequence[int]] = {}
         self._starts: dict[int, Sequence[int]] = {}
 
-    def head(self, head: Head, agent: str) -> Head:
+    def head(self, head: Head) -> Head:
+        """The head with its tools sorted or left out, and its system prompt steady."""
         change = self._change
         tools, tools_id, tokens = head.tools, head.tools_id, head.tools_tokens
-        if change.sort_tools or not head.tool_names.isdisjoint(change.without_tools):
+        if change.sort_tools or change.without_tools:
             tools = [tool for tool in tools if tool.name not in change.without_tools]
             tools = sorted(tools, key=lambda tool: tool.name) if change.sort_tools else tools
-            tools_id = hash(tuple(tool.fingerprint for tool in tools)) if tools else 0
+            tools_id = hash(tuple(tool.fingerprint for tool in tools))
             # What the bill has beyond the estimates is mostly the provider's preamble, which stays.
             estimate = sum(tool.tokens for tool in head.tools)
-            removed = estimate - sum(tool.tokens for tool in tools)
-            tokens = tokens - round(removed * min(1.15, tokens / max(1, estimate))) if tools else 0
-        changed = Head(tools, tools_id, tokens, head.system)
-        if change.stable_system:
-            changed = Head(tools, tools_id, tokens, self._first_version(head, agent).system)
-        return changed
+            if removed := estimate - sum(tool.tokens for tool in tools):
+                tokens = tokens - round(removed * min(1.15, tokens / estimate)) if tools else 0
+                tokens = self._billed_tools.get(frozenset(tools), tokens)
+        return Head(tools, tools_id, tokens, self._steady[head][0] if head in self._steady else head.system)
 
-    def totals(self, history: History) -> Sequence[int]:
-        """`history.totals`, with results capped."""
-        if self._change.cap_results is None:
+    def totals(self, history: History, head: Head) -> Sequence[int]:
+        """`history.totals`, with results capped, and with what left the system prompt in each question."""
+        moved = self._steady[head][1] if head in self._steady else 0
+        if not (self._change.cap_results or moved):
             return history.totals
-        if (key := id(history.blocks)) not in self._totals:
-            self._totals[key] = [0, *accumulate(map(self._capped, history.blocks))]
+        if (key := (id(history.blocks), moved)) not in self._totals:
+            sizes = (self._capped(block) + moved * (block.kind == USER.upper()) for block in history.blocks)
+            self._totals[key] = [0, *accumulate(sizes)]
         return self._totals[key]
 
     def start(self, history: History) -> int:
         """The first block that the window leaves."""
         if (key := id(history.blocks)) not in self._starts:
-            window = self._change.window or 0
-            self._starts[key] = _window_starts(history.blocks, window, self._change.trim_to or window)
+            self._starts[key] = _window_starts(history.blocks, self._change.window or 0, self._change.trim_to)
         return self._starts[key][history.length]
 
     def _capped(self, block: MessageBlock) -> int:
-        change = self._change
-        if not block.characters or change.cap_tool not in (None, block.tool):
+        if not (cut := self._change.cut_from(block)):
             return block.tokens
-        share = (change.cap_results or 0) * CHARACTERS_PER_TOKEN / block.characters
-        return min(block.tokens, ceil(block.tokens * share) + _CUT_NOTE_TOKENS)
-
-    def _first_version(self, head: Head, agent: str) -> Head:
-        def length(of: Head) -> int:
-            return sum(block.characters for block in of.system)
-
-        versions = self._versions[agent]
-        for version in versions[-_VERSIONS_SEARCHED:]:
-            if version.has_system_like(head) and abs(length(version) - length(head)) <= _SHORT_CHANGE:
-                return version
-        versions.append(head)
-        return head
+        text = min(block.tokens, block.text_tokens or block.tokens)
+        return min(block.tokens, ceil(block.tokens - cut * text) + _CUT_NOTE_TOKENS)
 
 
-def _window_starts(blocks: Sequence[MessageBlock], window: int, trim_to: int) -> list[int]:
-    """Where a request of each length starts, as Strands' sliding window trims after every turn.
+def families(heads: Iterable[Head]) -> list[list[Head]]:
+    """The heads in groups, each of them the versions of one system prompt."""
+    found: defaultdict[Head, list[Head]] = defaultdict(list)
+    for head in heads:
+        latest = islice(reversed(found), _FAMILIES_SEARCHED)
+        found[next((first for first in latest if first.has_system_like(head)), head)].append(head)
+    return list(found.values())
 
-    It cuts at a question, or failing that at a call of a tool.
+
+def _steadied(heads: Iterable[Head]) -> dict[Head, tuple[list[SystemBlock], int]]:
+    """For each head, the system prompt that its versions share, and the usual size of the rest."""
+
+    def shared(versions: Sequence[SystemBlock]) -> SystemBlock:
+        pairs = pairwise({block.fingerprint: block for block in versions}.values())
+        tokens = median_low([one.shared_tokens(other) for one, other in pairs] or [versions[0].tokens])
+        return structs.replace(versions[0], tokens=tokens)
+
+    found: dict[Head, tuple[list[SystemBlock], int]] = {}
+    for family in families(heads):
+        system = [shared(versions) for versions in zip(*(head.system for head in family), strict=False)]
+        rest = mean(head.tokens - head.tools_tokens for head in family) - sum(one.tokens for one in system)
+        found |= dict.fromkeys(family, (system, max(0, round(rest))))
+    return found
+
+
+def _window_starts(blocks: Sequence[MessageBlock], window: int, trim_to: int | None) -> list[int]:
+    """Where a request of each length starts, as the patch trims after every turn.
+
+    Strands cuts at a question, or failing that at a call of a tool.
     """
     messages = [index for index, block in enumerate(blocks) if block.kind.isupper() or block.kind == UNKNOWN]
     starts, first = [0], 0
     for index, block in enumerate(blocks):
         if block.kind in _QUESTIONS and (count := bisect_left(messages, index)) - first > window:
-            left = range(count - trim_to, count)
+            keep = trim_to + (count - first - window - 1) % (window - trim_to) if trim_to else window
+            left = range(count - keep, count)
             cut = next((at for at in left if blocks[messages[at]].kind in _QUESTIONS), None)
             calls = (at for at in left if blocks[messages[at + 1] - 1].kind.lower() == TOOL_USE)
             first = next(calls, first) if cut is None else cut

@@ -4,27 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from harness.cost.cache.change import Change, Reshaper
-from harness.cost.cache.prompt import (
-    MARK_WIDTH,
-    MESSAGES,
-    SYSTEM,
-    Head,
-    History,
-    Point,
-    Prompt,
-    SystemBlock,
-    strands_points,
-    stretches,
-)
+from msgspec import structs
+
+from harness.cost.cache.change import Change, Reshaper, placed_points
+from harness.cost.cache.prompt import MESSAGES, SYSTEM, USER, Head, History, Point, Prompt, stretches
 from harness.cost.cache.rules import FIVE_MINUTES, LOOKBACK, ONE_HOUR, Rules
 from harness.cost.cache.shapes import Conversations, Earlier
 
-_POINTS = {"off": (), "5m": strands_points(FIVE_MINUTES), "1h": strands_points(ONE_HOUR)}
+_FOREVER = 10**10  # seconds
 
 
 class Input(NamedTuple):
-    """As in `Usage`, each of the last three is a part of one before it."""
+    """A request's input tokens. As in `Usage`, each of the last three is a part of one before it."""
 
     tokens: int
     read: int = 0
@@ -35,7 +26,8 @@ class Input(NamedTuple):
 class Target(NamedTuple):
     """The model that a change moves to."""
 
-    name: str
+    provider: str
+    model: str
     rules: Rules | None
 
 
@@ -57,9 +49,30 @@ class ReplayStep:
     def is_trimmed(self) -> bool:
         return self.whole.length > self.request.history.length
 
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether its history was changed by more than a window that slid between two turns."""
+        if not (earlier := self.earlier) or earlier.is_whole:
+            return False
+        last, history = earlier.kept[-1], self.request.history
+        slid = (
+            len(earlier.kept) == 1
+            and not last.start
+            and history.blocks[history.length - 1].kind.lower() == USER
+        )
+        return last.old_start + last.length == earlier.request.history.length and not slid
+
+    @property
+    def drops_an_ending(self) -> bool:
+        """Whether the request before it ended in blocks that were added for that call alone."""
+        if not (earlier := self.earlier):
+            return False
+        end, old = earlier.kept[-1].old_start + earlier.kept[-1].length, earlier.request.history
+        return end < old.length and all(block.kind == USER for block in old.blocks[end : old.length])
+
 
 def steps_of(requests: Iterable[Prompt]) -> list[ReplayStep]:
-    """The requests must be in the order in which they started."""
+    """Links each request to the one that it follows. They must be in the order in which they started."""
     conversations = Conversations()
     steps: dict[int, ReplayStep] = {}
     for request in requests:
@@ -82,28 +95,19 @@ def steps_of(requests: Iterable[Prompt]) -> list[ReplayStep]:
 
 
 def _measure_tools(steps: Sequence[ReplayStep]) -> None:
-    """A read that ends where the system prompt changed gives the true size of the tools."""
+    """Corrects the size of the tools from a read that ended where the system prompt changed."""
     sizes, seen = {}, set()
     for step in steps:
         head, read = step.head, step.request.usage.cache_read_tokens
-        is_new = len(head.system) == 1 and head.id not in seen
-        if (
-            is_new
-            and step.points
-            and head.tools_tokens / 2 < read < min(2 * head.tools_tokens, 0.9 * head.tokens)
-        ):
+        is_new = step.points and len(head.system) == 1 and head.id not in seen
+        if is_new and head.tools_tokens / 2 < read < min(2 * head.tools_tokens, 0.9 * head.tokens):
             sizes[head.tools_id] = read
         seen.add(head.id)
     heads: dict[Head, Head] = {}
     for step in steps if sizes else ():
-        head = step.head
-        if (
-            head not in heads
-            and len(head.system) == 1
-            and 0 < (size := sizes.get(head.tools_id, 0)) < head.tokens
-        ):
-            old = head.system[0]
-            system = SystemBlock(old.fingerprint, head.tokens - size, old.characters, old.marks)
+        head, size = step.head, sizes.get(step.head.tools_id, 0)
+        if head not in heads and len(head.system) == 1 and 0 < size < head.tokens:
+            system = structs.replace(head.system[0], tokens=head.tokens - size)
             heads[head] = Head(head.tools, head.tools_id, size, [system])
         step.head = heads.get(head, head)
 
@@ -116,12 +120,8 @@ class _Stops:
         self.ids, self.tokens = [hash((cache, head.tools_id))], [head.tools_tokens]
         for block in head.system:
             before_id, before = self.ids[-1], self.tokens[-1]
-            for index, (_, end) in enumerate(
-                stretches(block.characters) if automatic and block.marks else ()
-            ):
-                self.ids.append(
-                    hash((self.ids[-1], block.marks[index * MARK_WIDTH : (index + 1) * MARK_WIDTH]))
-                )
+            for index, (_, end) in enumerate(stretches(block.characters * bool(automatic and block.marks))):
+                self.ids.append(hash((self.ids[-1], block.mark(index))))
                 self.tokens.append(before + block.tokens * end // block.characters)
             self.ids.append(hash((before_id, block.fingerprint)))
             self.tokens.append(before + block.tokens)
@@ -157,7 +157,10 @@ class _Prefixes:
 
 
 class _Cache:
-    def __init__(self) -> None:
+    """A provider's cache. In a `timeless` one, an entry can be read at once and for ever."""
+
+    def __init__(self, timeless: bool) -> None:
+        self._timeless = timeless
         self._entries: dict[int, tuple[int, int]] = {}  # from when and until when each prefix can be read
 
     def at_points(
@@ -182,11 +185,12 @@ class _Cache:
         return Input(0, read, cached - read, max(0, for_an_hour - read))
 
     def by_itself(self, step: ReplayStep, prefixes: _Prefixes, rules: Rules) -> Input:
-        """Reads the longest prefix that it has, and keeps every prefix."""
+        """Reads the longest prefix that it has, and keeps every prefix, or else the whole request."""
         hit, tokens = self._find(step, prefixes, prefixes.last, -1), prefixes.tokens(prefixes.last)
         read = 0 if hit is None else prefixes.tokens(hit)
         read = read - read % rules.step if read >= rules.minimum else 0
-        for number in {*range(prefixes.in_head + 1), *range(hit or 0, prefixes.last + 1)}:
+        every = {*range(prefixes.in_head + 1), *range(hit or 0, prefixes.last + 1)}
+        for number in {hit or prefixes.last, prefixes.last} if rules.whole_requests else every:
             self._keep(step, prefixes.id(number), rules.lifetime_seconds or FIVE_MINUTES)
         return Input(0, read, tokens - read if tokens >= rules.minimum else 0)
 
@@ -200,30 +204,35 @@ class _Cache:
     def _keep(self, step: ReplayStep, prefix: int, seconds: int) -> None:
         now, entry = step.request.call.start_ns, self._entries.get(prefix)
         readable = entry[0] if entry and now <= entry[1] else step.readable_ns
+        readable, seconds = (0, _FOREVER) if self._timeless else (readable, seconds)
         self._entries[prefix] = readable, now + seconds * 10**9
 
 
-def replay(steps: Iterable[ReplayStep], change: Change, target: Target | None = None) -> Iterator[Input]:
+def replay(
+    steps: Sequence[ReplayStep], change: Change, target: Target | None = None, *, timeless: bool = False
+) -> Iterator[Input]:
     """What each step would be billed for. `target` is the model that the change names."""
-    reshaper, cache = Reshaper(change), _Cache()
+    reshaper, cache = Reshaper(change, (step.head for step in steps)), _Cache(timeless)
     known_stops: dict[tuple[Head, int], _Stops] = {}
     for step in steps:
-        request, history = step.request, step.whole
+        request, history, points = step.request, step.whole, step.points
         rules = target.rules if target else step.rules
-        points = _POINTS[change.cache] if change.cache else step.points
-        key = step.head, hash(target.name) if target else step.cache
+        if change.cache and rules and not rules.automatic:
+            points = placed_points(request, change, rules, (target or request.call).provider)
+        key = step.head, hash(target.model) if target else step.cache
         if (stops := known_stops.get(key)) is None:
-            head = reshaper.head(step.head, request.agent)
-            stops = known_stops[key] = _Stops(head, key[1], bool(rules and rules.automatic))
+            stops = known_stops[key] = _Stops(
+                reshaper.head(step.head), key[1], bool(rules and rules.automatic)
+            )
         start = history.length - request.history.length if change.window is None else reshaper.start(history)
-        prefixes = _Prefixes(stops, history, reshaper.totals(history), start)
+        prefixes = _Prefixes(stops, history, reshaper.totals(history, step.head), start)
         if rules and rules.automatic:
             _, read, written, written_1h = cache.by_itself(step, prefixes, rules)
         elif rules and points:
             _, read, written, written_1h = cache.at_points(step, prefixes, points, rules)
         else:
             read = written = written_1h = 0
-        if step.read_from_outside and rules:
+        if step.read_from_outside and rules and not (target and rules.whole_requests):
             more = min(written, _outside_read(step, stops.head, prefixes) - read)
             if more > 0 and read + more >= rules.minimum:
                 read, written, written_1h = read + more, written - more, max(0, written_1h - more)
@@ -236,7 +245,7 @@ def replay(steps: Iterable[ReplayStep], change: Change, target: Target | None = 
 
 
 def _outside_read(step: ReplayStep, head: Head, prefixes: _Prefixes) -> int:
-    """The traffic outside the replay is taken to have had the same change."""
+    """What it reads of the traffic outside the replay, if that has the same change."""
     read, was = step.read_from_outside, step.head
     if read <= was.tokens:
         return read * head.tokens // was.tokens

@@ -3,7 +3,7 @@
 Requests are matched by what they send, so conversations need no names.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
@@ -27,6 +27,7 @@ from harness.cost.cache.rules import Rules
 from harness.records import ModelCall, Turn
 
 T = TypeVar("T")
+_Part = TypeVar("_Part", SystemBlock, MessageBlock)
 
 _FURTHEST = 128  # the most blocks that are searched for the end of an earlier request
 _REPLIES = (ASSISTANT.upper(), TOOL_USE.upper())
@@ -178,10 +179,12 @@ class ShapeReader:
         self._heads: dict[object, Head] = {}
         self._tools: dict[int, tuple[Tool, ...]] = {}
         self._marks: dict[int, str] = {}
+        self._sizes: defaultdict[str, dict[int, int]] = defaultdict(dict)  # by model and fingerprint
 
     def read(self, turn: Turn, call: ModelCall) -> Prompt | None:
         if not (call.usage and (shape := _read(call))):
             return None
+        _agree(shape, self._sizes[call.billed_model], call.usage.input_tokens)
         head = self._head(shape, turn.tool_specs)
         base = self._histories.get(shape.base_id)
         if base and shape.kept == ((0, 0, base.length),):
@@ -207,6 +210,35 @@ class ShapeReader:
                 tools = tuple(Tool(name, 0, tokens) for name, tokens in turns_tools.items())
             self._heads[key] = Head(tools, shape.tools_id, shape.tools_tokens, system)
         return self._heads[key]
+
+
+def _agree(shape: _Shape, sizes: dict[int, int], billed: int) -> None:
+    """Gives the parts of a shape the `sizes` that they first had, and the new parts the rest of the bill.
+
+    Each process estimates a restored history anew, and the estimates differ.
+    """
+    scale = 1.0
+    if not shape.kept:
+        parts = [
+            (shape.tools_id, shape.tools_tokens),
+            *((one.fingerprint, one.tokens) for one in shape.system),
+        ]
+        parts += [(block.fingerprint, block.tokens) for block in shape.new]
+        rest = billed - sum(sizes.get(fingerprint, 0) for fingerprint, _ in parts)
+        scale = max(
+            0.1, rest / (sum(tokens for fingerprint, tokens in parts if fingerprint not in sizes) or 1)
+        )
+
+    def agreed(part: _Part) -> _Part:
+        size = sizes.setdefault(part.fingerprint, round(part.tokens * scale))
+        return part if size == part.tokens else msgspec.structs.replace(part, tokens=size)
+
+    shape.tools_tokens = sizes.setdefault(shape.tools_id, round(shape.tools_tokens * scale))
+    shape.system = tuple(map(agreed, shape.system))
+    if shape.kept:  # the growth of the bill gave their sizes
+        sizes |= {block.fingerprint: block.tokens for block in shape.new}
+    else:
+        shape.new = tuple(map(agreed, shape.new))
 
 
 def _blocks(shape: _Shape, base: History | None, tokens: int) -> Iterator[MessageBlock]:

@@ -1,16 +1,17 @@
 """A report as a list of blocks, so that the terminal, Markdown and the page say the same."""
 
 import re
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 
 from harness._text import printable
+from harness.reports.money import joined
 from harness.reports.render.table import Table, Tone, markdown, text
 from harness.reports.savings.findings import Finding
+from harness.reports.savings.fixes import Fix
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Notes:
 class Findings:
     title: str
     found: Sequence[Finding]
+
+    @property
+    def blocks(self) -> "list[Block]":
+        """The same as plainer blocks."""
+        blocks: list[Block] = [Lead(self.title)]
+        for one in self.found:
+            blocks += [Notes([joined([one.lead, one.evidence]), one.advice], ""), *fix_blocks(one)]
+        return blocks
 
 
 @dataclass(frozen=True)
@@ -57,8 +66,25 @@ class Code:
 Block = Lead | Notes | Verbatim | Code | Findings | Table | Drawing
 
 
+def fix_blocks(fix: Fix) -> list[Block]:
+    """How to make a change: its edits, its patch, and whether the model could notice."""
+    check = (
+        "It changes what the model sees: check the answers."
+        if fix.needs_checking
+        else "The model cannot notice it."
+    )
+    edits = [Code(edit.diff, f"Edit by hand, like this. {check}", "diff") for edit in fix.edits]
+    on = f"the agent {fix.agent}" if fix.agent else "your agent"
+    return [*edits, Code(fix.patch, f"Run this on {on}, once it is made. {check * (not edits)}".strip())]
+
+
+def _plain(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in filter(has_content, blocks):
+        yield from _plain(block.blocks) if isinstance(block, Findings) else [block]
+
+
 def print_blocks(console: Console, blocks: Sequence[Block]) -> None:
-    for index, block in enumerate(filter(has_content, blocks)):
+    for index, block in enumerate(_plain(blocks)):
         if index:
             console.print()
         match block:
@@ -73,20 +99,9 @@ def print_blocks(console: Console, blocks: Sequence[Block]) -> None:
                 console.print(Padding.indent(text(block.text.replace("\r\n", "\n")), 2))
             case Code():
                 console.print(text(block.remark, "quiet"))
-                _print_code(console, block.text, "")
+                console.print(text(block.text, "cyan"), soft_wrap=True)
             case Drawing():
                 console.print(block.renderable)
-            case Findings():
-                console.print(text(block.title, "strong"))
-                for finding in block.found:
-                    console.print(text(f"Save about {finding.saving}. ", "good") + text(finding.evidence))
-                    console.print(Padding.indent(text(finding.advice, "quiet"), 2))
-                    _print_code(console, finding.code.replace("\n\n", "\n"), "  ")
-
-
-def _print_code(console: Console, code: str, indent: str) -> None:
-    if code:
-        console.print(text(textwrap.indent(code, indent), "cyan"), soft_wrap=True)
 
 
 def _fenced(content: str, language: str = "") -> str:
@@ -97,7 +112,7 @@ def _fenced(content: str, language: str = "") -> str:
 
 def blocks_as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
-    for block in filter(has_content, blocks):
+    for block in _plain(blocks):
         match block:
             case Lead():
                 parts.append(f"**{markdown(block.text)}**")
@@ -109,16 +124,7 @@ def blocks_as_markdown(blocks: Sequence[Block]) -> str:
                 parts += [markdown(block.remark), _fenced(block.text, block.language)]
             case Table():
                 parts.append(block.markdown())
-            case Findings():
-                parts += [f"**{markdown(block.title)}**", "\n".join(map(_finding_item, block.found))]
     return "\n\n".join(parts)
-
-
-def _finding_item(finding: Finding) -> str:
-    item = markdown(f"Save about {finding.saving}. {finding.evidence} {finding.advice}")
-    return (
-        f"- {item}\n{textwrap.indent(_fenced(finding.code, 'python'), '  ')}" if finding.code else f"- {item}"
-    )
 
 
 def has_content(block: Block) -> bool:
@@ -127,6 +133,8 @@ def has_content(block: Block) -> bool:
             return bool(block.lines)
         case Findings():
             return bool(block.found)
+        case Code():
+            return bool(block.text)
         case Table():
             return bool(block.rows)
     return True

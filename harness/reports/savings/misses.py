@@ -4,16 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import NamedTuple
 
 from harness._text import decimal_text
 from harness.cost.cache.misses import Misses
 from harness.cost.cache.rules import ONE_HOUR
 from harness.cost.cache.shapes import Conversations
+from harness.cost.repricing import rewritten
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, ModelCall, Run, Turn
 from harness.reports.figures import calls_of
+from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.rewriting import with_calls
 from harness.reports.savings.traffic import own_calls, requests_of
 
 REASONS = {
@@ -27,10 +29,11 @@ REASONS = {
     "not_enabled": "Caching is not turned on",
     "unexplained": "The requests show no reason",
 }
-SEEN_LIVE_NOTE = (
+SEEN_LIVE_NOTE = say(
     "These are the misses that each process saw by itself. Where a conversation moves between processes, "
-    "`harness show RUN` finds more, from the stored shapes."
+    "`harness show` finds more, from the stored shapes of up to 3,000 turns."
 )
+_MOST_EXPLAINED = 3000  # turns
 _MOST_AROUND = 300  # bounds the other turns that are read to explain a selection
 
 
@@ -42,22 +45,24 @@ class MissSum:
     known_cost: Decimal
     complete: bool = True  # False: the cost is a lower bound
     detail: str = ""  # the commonest
+    what_if: bool = False
 
     @property
     def title(self) -> str:
         return REASONS.get(self.reason, self.reason)
 
     @property
-    def cost_usd(self) -> Decimal | None:
-        return self.known_cost if self.known_cost or self.complete else None
-
-    @property
-    def cost(self) -> str:
-        return wording.at_least(self.known_cost, complete=self.complete)
+    def cost(self) -> Money:
+        return Money(self.known_cost, self.complete, self.what_if)
 
     def document(self) -> dict[str, object]:
-        figures = {"calls": self.calls, "tokens": self.tokens, "cost_usd": decimal_text(self.cost_usd)}
+        figures = {"calls": self.calls, "tokens": self.tokens, "cost_usd": decimal_text(self.cost.usd)}
         return {"reason": self.reason, **figures, "complete": self.complete, "detail": self.detail}
+
+
+class MissReport(NamedTuple):
+    sums: list[MissSum]
+    note: str = ""  # what they leave out
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,45 @@ def call_caches(turns: Iterable[Turn]) -> list[CallCache]:
     ]
 
 
+def of_calls(query: Query) -> Query:
+    """The query for just the calls of its agent, model or version. Other conditions take whole turns."""
+    return replace(query, whole_turns=bool(query.keys & {"cache_miss", "source", "token_type"}))
+
+
+def selected_calls(turns: Iterable[Turn], query: Query) -> list[ModelCall]:
+    """The calls of these turns that `Ledger.spend` adds up for a query that `of_calls` gave."""
+
+    def is_selected(**values: str) -> bool:
+        wanted = (value in query.where.get(key, [value]) for key, value in values.items())
+        return all(wanted) and not any(value in query.without.get(key, ()) for key, value in values.items())
+
+    return [
+        call
+        for turn, call in own_calls(turns)
+        if query.whole_turns or is_selected(agent=turn.agent, model=call.billed_model, version=turn.version)
+    ]
+
+
+def misses_in(ledger: Ledger, query: Query, most: int = _MOST_EXPLAINED) -> MissReport:
+    """The misses of the selected calls, with those between processes if the turns are at most `most`."""
+    query = of_calls(query)
+    if ledger.count_turns(query) > most or ledger.pruned_turns(query):
+        return MissReport(stored_misses(ledger, query), SEEN_LIVE_NOTE)
+    return MissReport(_sums(selected_calls(explained(ledger, list(ledger.stream(query))), query)))
+
+
 def misses(turns: Iterable[Turn]) -> list[MissSum]:
-    """By reason, the costliest first."""
+    """The misses of these turns by reason, the costliest first."""
+    return _sums(calls_of(turns))
+
+
+def _sums(calls: Iterable[ModelCall]) -> list[MissSum]:
     by_reason: defaultdict[str, list[CacheMiss]] = defaultdict(list)
-    for call in calls_of(turns):
+    what_if = False
+    for call in calls:
         if call.cache_miss:
             by_reason[call.cache_miss.reason].append(call.cache_miss)
+            what_if |= bool(call.priced_as)
     return _ranked(
         MissSum(
             reason,
@@ -109,16 +147,17 @@ def misses(turns: Iterable[Turn]) -> list[MissSum]:
             sum((miss.cost_usd or Decimal(0) for miss in some), Decimal(0)),
             all(miss.cost_usd is not None for miss in some),
             Counter(miss.detail for miss in some).most_common(1)[0][0],
+            what_if,
         )
         for reason, some in by_reason.items()
     )
 
 
 def stored_misses(ledger: Ledger, query: Query) -> list[MissSum]:
-    """For a selection of any size: the misses that were seen as they happened, with no detail."""
+    """The misses that were seen as they happened, with no detail, for a selection of any size."""
     return _ranked(
         MissSum(reason, group.totals.calls, group.missed_tokens, group.missed_cost_usd, group.totals.complete)
-        for group in ledger.spend(replace(query, whole_turns=True), ["cache_miss"])
+        for group in ledger.spend(query, ["cache_miss"])
         if (reason := group.key["cache_miss"])
     )
 
@@ -134,7 +173,7 @@ def notes(turns: Iterable[Turn]) -> list[str]:
     if shapeless := sum(not (call.shape or call.cache_miss) for call in calls):
         found.append(
             f"{shapeless:,} of {wording.plural(len(calls), 'call')} have no shape, so their cache misses "
-            "cannot be told. Imported turns, baselines and turns of a format-1 ledger have none."
+            "cannot be told. Imported turns, older baselines and turns of a format-1 ledger have none."
         )
     if any(call.shape and not call.rates and "application-inference-profile" in call.model for call in calls):
         found.append(
@@ -164,13 +203,13 @@ def explained(ledger: Ledger, selected: Sequence[tuple[Run, Turn]]) -> list[Turn
         return replace(call, cache_miss=better[id(call)]) if id(call) in better else call
 
     return [
-        with_calls(turn, improved) if any(id(call) in better for call in turn.calls()) else turn
+        rewritten(turn, on_call=improved) if any(id(call) in better for call in turn.calls()) else turn
         for turn in turns
     ]
 
 
 def _knows_more(stored: CacheMiss, live: CacheMiss | None, goes_on: bool) -> bool:
-    """The process may have seen turns that are not at hand, so the account with the longer prefix stands."""
+    """Whether the stored shapes explain a longer prefix than the process saw by itself."""
     if live is None or stored.tokens > 1.02 * live.tokens:
         return True
     return goes_on and stored.reason != live.reason and stored.tokens >= live.tokens

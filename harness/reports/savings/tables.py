@@ -1,92 +1,143 @@
-"""Cache misses and what-ifs, as blocks and as JSON."""
+"""Cache misses and what-ifs, laid out once for the terminal, Markdown, CSV and the page, and as JSON."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from harness._text import decimal_text
-from harness.records import Totals
+from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.render.blocks import Block, Code, Lead, Notes
-from harness.reports.render.table import Cell, Table
+from harness.reports.render.blocks import Block, Code, Lead, Notes, fix_blocks
+from harness.reports.render.table import Cell, Column, Table
 from harness.reports.savings.misses import MissSum
 from harness.reports.savings.whatif import Prediction, WhatIf
 
-_CHECK = "It changes what the model sees: check the answers, with `harness run --scenario` and `compare`."
-_SAFE = "It does not change what the model sees."
+_PROVE = "Prove it, with your own factory and scenario. `harness run` calls the model."
 
 
 def misses_table(misses: Sequence[MissSum]) -> Table:
-    table = Table(("reason", ">calls", ">tokens", ">lost", "most often"), title="Cache misses")
-    for one in misses:
-        table.rows.append(
-            (one.reason, f"{one.calls:,}", f"{one.tokens:,}", one.cost, Cell(one.detail, "dim"))
-        )
-    return table
+    return Table.of(
+        misses,
+        {
+            Column("reason", "reason"): lambda one: Cell(one.title, name=one.reason),
+            Column(">calls", "calls"): lambda one: one.calls,
+            Column(">tokens", "tokens", optional=True): lambda one: one.tokens,
+            Column(">lost", "cost_usd"): lambda one: one.cost,
+            Column("most often", "detail"): lambda one: Cell(one.detail, "quiet"),
+        },
+        title="Cache misses",
+    )
 
 
-def what_if_blocks(found: WhatIf, selected: Sequence[str]) -> list[Block]:
+def options_table(found: WhatIf) -> Table:
+    """A row for each prediction."""
+    return Table.of(
+        found.predictions,
+        {
+            Column("change", "title"): lambda one: one.title,
+            Column(None, "flags"): lambda one: one.flags,
+            Column(">cost", "predicted_cost_usd"): lambda one: one.cost,
+            Column(">saves", "saving_usd"): lambda one: one.saving,
+            Column(None, "input_tokens"): lambda one: one.input_tokens,
+            Column(None, "needs_checking"): lambda one: one.needs_checking,
+            Column("needs"): lambda one: "an edit" if one.needs_edit else "a check" * one.needs_checking,
+            Column(None, "needs_edit"): lambda one: one.needs_edit,
+            Column(None, "patch_cost_usd"): lambda one: one.patch_cost,
+            Column(None, "agent"): lambda one: one.agent,
+            Column(None, "not_predicted"): lambda one: one.not_predicted,
+        },
+    )
+
+
+def what_if_blocks(found: WhatIf, selected: Sequence[str] = ()) -> list[Block]:
+    """`selected` has notes on which turns these are."""
     blocks: list[Block] = [
-        Lead(f"{wording.plural(found.turns, 'turn')} cost {wording.cost(found.totals)}."),
-        Notes([found.fit], "dim" if found.is_reliable else "yellow"),
+        Lead(say("{} cost {}.", wording.plural(found.turns, "turn"), found.cost)),
+        Notes([found.fit], "quiet" if found.is_reliable else "unsure"),
         Notes([*selected, *found.notes]),
     ]
     if found.is_search and found.is_reliable and not found.predictions:
-        blocks.append(Lead(_why_none(found.totals)))
-    for number, one in enumerate(found.predictions if found.is_reliable else (), start=1):
-        blocks += [
-            Lead(f"{f'{number}. ' * found.is_search}{one.title}: {_outcome(found, one)}"),
-            Notes(one.notes),
-            Code(one.code, _CHECK if one.needs_checking else _SAFE),
-        ]
+        blocks.append(Lead(_why_none(found.cost)))
+    if len(found.predictions) > 1:
+        blocks.append(options_table(found))
+    for kind, some in groupby(enumerate(found.predictions, start=1), lambda pair: _kind(pair[1])):
+        blocks += [Lead(kind)] * found.is_search
+        for number, one in some:
+            blocks += [
+                Lead(say("{}{}: {}", f"{number}. " * found.is_search, one.title, _outcome(found, one))),
+                Notes(one.notes),
+                *fix_blocks(one),
+                Code("\n".join(one.prove), say(_PROVE), "sh"),
+            ]
     return blocks
 
 
-def _why_none(totals: Totals) -> str:
-    if totals.known_cost:
-        return "No change that was tried saves 1% or more."
-    if totals.complete:
-        return "These calls cost nothing. `--model ID` prices them on a model that does."
-    return "No saving can be told, because these calls have no known price."
+def _kind(one: Prediction) -> str:
+    if one.needs_edit:
+        return "Changes that need an edit by hand"
+    return "Changes that need a check" if one.needs_checking else "Changes that the model cannot notice"
 
 
-def _outcome(found: WhatIf, prediction: Prediction) -> str:
-    cost, saving, bill = prediction.cost_usd, prediction.saving_usd, found.totals.known_cost
-    if cost is None or saving is None:
-        return f"{wording.count(prediction.input_tokens)} input tokens, at an unknown cost"
-    total = wording.at_least(cost, complete=found.totals.complete)
-    if not saving:
-        return f"{total}, as now"
-    share = f" ({wording.percent(abs(saving) / bill)})" if bill and found.totals.complete else ""
-    return f"{total}, which {'saves' if saving > 0 else 'adds'} {wording.money(abs(saving))}{share}"
+def _why_none(cost: Money) -> str:
+    if cost.complete and not cost.known:
+        return say("These calls cost nothing. `--model ID` prices them on a model that does.")
+    return "No change that was tried saves 1% or more."
+
+
+def _outcome(found: WhatIf, one: Prediction) -> str:
+    if one.not_predicted:
+        return f"not predicted, because {one.not_predicted}."
+    if one.cost is None or one.saving is None:
+        return say("{} input tokens, at {}", wording.count(one.input_tokens), one.cost or "an unknown cost")
+    if not one.saving.known:
+        return say("{}, as now", one.cost)
+    size = replace(one.saving, known=abs(one.saving.known))
+    share = (
+        f" ({wording.percent(size.known / found.cost.known)})"
+        if found.cost.known and found.cost.complete
+        else ""
+    )
+    outcome = say("{}, which {} {}{}", one.cost, "saves" if one.saving.known > 0 else "adds", size, share)
+    return (
+        say("with the edit, {}. Without the edit, {}", outcome, one.patch_cost) if one.needs_edit else outcome
+    )
 
 
 def what_if_document(found: WhatIf) -> dict[str, object]:
-    """`predicted_cost_usd` is that of the change that was asked for, or of the cheapest that was found."""
-    costs = [one.cost_usd for one in found.predictions if one.cost_usd is not None]
-    unchanged = found.totals.cost_usd if found.is_reliable else None
-    cheapest = min(costs, default=unchanged)
+    """Its `predicted_cost_usd` is that of the change that was asked for, or of the cheapest patch found."""
+    offered = [one for one in found.predictions if not (found.is_search and one.needs_edit)]
+    costs = [one.cost.known for one in offered if one.cost]
+    unchanged = found.cost.usd if found.is_search and found.is_reliable else None
     return {
-        "cost_usd": decimal_text(found.totals.cost_usd),
-        "predicted_cost_usd": decimal_text(cheapest),
-        "complete": found.totals.complete,
+        "cost_usd": _usd(found.cost),
+        "predicted_cost_usd": decimal_text(min(costs, default=unchanged)),
+        "complete": found.cost.complete,
         "input_tokens": found.totals.known_usage.input_tokens,
         "turns": found.turns,
+        "agents": list(found.agents),
         "replayed_turns": found.replayed_turns,
         "replayed_cost_usd": decimal_text(found.replayed_usd),
         "replay_error": found.error,
         "reliable": found.is_reliable,
         "notes": [found.fit, *found.notes],
-        "changes": [
-            prediction_row(one) | {"code": one.code, "notes": list(one.notes)} for one in found.predictions
-        ],
+        "changes": [_prediction_document(one) for one in found.predictions],
     }
 
 
-def prediction_row(prediction: Prediction) -> dict[str, object]:
+def _prediction_document(one: Prediction) -> dict[str, object]:
     return {
-        "title": prediction.title,
-        "flags": prediction.flags,
-        "predicted_cost_usd": decimal_text(prediction.cost_usd),
-        "saving_usd": decimal_text(prediction.saving_usd),
-        "input_tokens": prediction.input_tokens,
-        "needs_checking": prediction.needs_checking,
+        "title": one.title,
+        "predicted_cost_usd": _usd(one.cost),
+        "saving_usd": _usd(one.saving),
+        "patch_cost_usd": _usd(one.patch_cost),
+        "input_tokens": one.input_tokens,
+        "not_predicted": one.not_predicted or None,
+        **one.document(),
+        "notes": [f"This is not predicted, because {one.not_predicted}."]
+        if one.not_predicted
+        else list(one.notes),
     }
+
+
+def _usd(amount: Money | None) -> str | None:
+    return decimal_text(amount.usd if amount else None)

@@ -1,59 +1,60 @@
 """What a change would cost, and which changes would save the most. No model is called."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from harness.cost.cache.change import Change
+from harness.cost.repricing import rewritten
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
-from harness.records import Totals, Turn
-from harness.reports.figures import calls_of, tool_calls_of
+from harness.records import ModelCall, Totals
+from harness.reports.figures import EXPECTED_TOOLS
+from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.savings import advice, candidates
-from harness.reports.savings.search import best_changes
-from harness.reports.savings.traffic import POOR_FIT, Traffic
+from harness.reports.savings import misses, search
+from harness.reports.savings.fixes import Fix, fix_for
+from harness.reports.savings.traffic import Traffic
 
 if TYPE_CHECKING:
     from harness.cost.prices import Prices
 
 MOST_TURNS = 10_000
-_SHORT_WINDOW = 10
+_MOST_OF_A_KIND = 4  # options, over all agents
+_SHORT_WINDOW = Change(window=10)
+_POOR_FIT = "a replay of its requests as they were does not give the bill"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """Its figures are for the whole selection. They are None where nothing is promised."""
+class Prediction(Fix):
+    """A fix with its figures for the whole selection. They are None where nothing is promised."""
 
-    change: Change
-    title: str
-    flags: str  # the options of `harness whatif` that ask for it
-    code: str
-    needs_checking: bool  # it changes what the model sees
-    cost_usd: Decimal | None
-    saving_usd: Decimal | None  # negative if it costs more
-    input_tokens: int | None
-    notes: Sequence[str]
+    not_predicted: str = ""  # why not
+    cost: Money | None = None
+    saving: Money | None = None  # negative if it costs more; None also where a price is missing
+    patch_cost: Money | None = None  # with the patch alone, before any edit
+    input_tokens: int | None = None
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class WhatIf:
     totals: Totals  # the bill
+    cost: Money
     turns: int
     replayed_turns: int
     replayed_usd: Decimal | None  # the bill as a replay with no change gives it
     error: float | None  # how far that is from the bill of the replayed calls, as a share
+    is_reliable: bool
+    agents: Sequence[str]
     predictions: Sequence[Prediction]  # the one that was asked for, or the best few
     is_search: bool
     notes: Sequence[str]
 
     @property
-    def is_reliable(self) -> bool:
-        return self.error is not None and abs(self.error) <= POOR_FIT
-
-    @property
     def fit(self) -> str:
+        """How well the cache model explains the bill, as a sentence."""
         if self.error is None:
             return "Nothing can be replayed, so nothing is predicted."
         off = f"is off the bill by {wording.percent(abs(self.error))}"
@@ -70,170 +71,252 @@ def what_if(
     query: Query,
     change: Change | None = None,
     prices: "Prices | None" = None,
+    *,
+    agent: str | None = None,
     most_turns: int = MOST_TURNS,
 ) -> WhatIf:
-    """For a selection of any size. Beyond `most_turns`, a sample of whole conversations stands for it."""
-    count = ledger.count_turns(query)
-    if count <= most_turns:
-        return what_if_turns([turn for _, turn in ledger.stream(query)], change, prices)
-    sample = [turn for _, turn in ledger.sample(query, most_turns)]
-    whole = count, ledger.activity(query).totals, ledger.tools(query).keys()
-    return _Study(sample, prices, *whole).result(change)
+    """Prices a change to one `agent` or to all of them. With no change, it finds each agent's best.
 
-
-def what_if_turns(
-    turns: Sequence[Turn], change: Change | None = None, prices: "Prices | None" = None
-) -> WhatIf:
-    """With no `change`, it searches for the best."""
-    used = {call.name for call in tool_calls_of(turns)}
-    return _Study(turns, prices, len(turns), Totals.of(calls_of(turns)), used).result(change)
+    Beyond `most_turns`, a sample of whole conversations stands for the selection.
+    """
+    study = _Study(ledger, misses.of_calls(query), prices, most_turns)
+    agents = study.traffic.by_agent
+    if agent is not None and agents and agent not in agents:
+        raise HarnessError(
+            f"No selected agent is named {agent!r}. They are {wording.some(list(agents), 20)}."
+        )
+    if agent is None and len(agents) == 1 and query.keys & {"agent"}:
+        (agent,) = agents
+    traffic = agents.get(agent, study.traffic) if agent else study.traffic
+    if change:
+        predictions = [study.prediction(study.completed(change, traffic), traffic, agent)]
+    else:
+        predictions = study.search(
+            [agent] if agent and agents else list(agents), named=bool(agent) or len(agents) > 1
+        )
+    error = traffic.error
+    return WhatIf(
+        totals=study.totals,
+        cost=study.cost,
+        turns=study.count,
+        replayed_turns=len(study.turns),
+        replayed_usd=None if error is None else study.cost_with(traffic.billed_usd * Decimal(error)).usd,
+        error=error,
+        is_reliable=traffic.fits,
+        agents=list(agents),
+        predictions=predictions,
+        is_search=change is None,
+        notes=[*study.notes(), *([] if change else study.false_economy(traffic))],
+    )
 
 
 class _Study:
-    def __init__(
-        self,
-        turns: Sequence[Turn],
-        prices: "Prices | None",
-        count: int,
-        totals: Totals,
-        used: Collection[str],
-    ) -> None:
-        self._turns, self._count, self._totals, self._used = turns, count, totals, used
-        self._traffic = Traffic.of(turns, prices)
-        self._loaded = totals if count == len(turns) else Totals.of(calls_of(turns))
-        self._set_up = (
-            candidates.set_up_of(self._traffic.steps, turns) if self._traffic.steps else advice.SetUp()
-        )
+    """A selection, loaded to be replayed."""
 
-    def result(self, change: Change | None) -> WhatIf:
-        traffic = self._traffic
-        replayed = Decimal(f"{traffic.outcome(Change()).cost_usd:.9f}")
-        found = WhatIf(
-            totals=self._totals,
-            turns=self._count,
-            replayed_turns=len(self._turns),
-            replayed_usd=self._for_all(replayed) if traffic.steps else None,
-            error=traffic.error,
-            predictions=[],
-            is_search=change is None,
-            notes=self._notes(),
-        )
-        if change:
-            change = self._checked(change) if traffic.steps else change
-            return replace(found, predictions=[self._prediction(change, found.is_reliable)])
-        if not found.is_reliable:
-            return found
-        best = [self._prediction(one, True) for one in best_changes(traffic, self._used)]
-        return replace(found, predictions=best, notes=[*found.notes, *self._false_economy()])
+    def __init__(self, ledger: Ledger, query: Query, prices: "Prices | None", most_turns: int) -> None:
+        whole = ledger.total(query)
+        self.count, self.totals = max(whole.turns, ledger.count_turns(query)), whole.totals
+        self.turns = [turn for _, turn in ledger.sample(query, most_turns)]
+        self._priced_now = 0
+        if prices and self.totals.calls_without_price and self.count == len(self.turns):
+            self._price_again(query, prices)
+        self._calls = misses.selected_calls(self.turns, query)
+        chosen, every = set(map(id, self._calls)), Traffic.of(self.turns, prices).steps
+        self.traffic = Traffic([step for step in every if id(step.request.call) in chosen], prices)
+        self.cost = Money.of(self.totals, what_if=any(call.priced_as for call in self._calls))
+        self._loaded = Totals.of(self._calls)
+        # A check of any run counts, since a scenario is run apart from the traffic that it stands for.
+        checks = (group.key[EXPECTED_TOOLS].split() for group in ledger.spend(Query(), [EXPECTED_TOOLS]))
+        self._used = search.tools_needed(self.turns).union(ledger.tools(replace(query, whole_turns=True)))
+        self._needed = self._used.union(*checks)
 
-    def _false_economy(self) -> list[str]:
-        """The usual advice is a shorter window, so it is worth saying when that would not pay."""
-        if not self._totals.known_usage.cache_read_tokens:
-            return []
-        window = self._prediction(Change(window=_SHORT_WINDOW), True)
-        if not (window.notes and window.saving_usd and -window.saving_usd > self._totals.known_cost / 100):
-            return []
-        added = wording.money(-window.saving_usd)
-        return [f"A sliding window of {_SHORT_WINDOW} messages would add {added}. {window.notes[0]}"]
+    def _price_again(self, query: Query, prices: "Prices") -> None:
+        """Prices the calls that were stored with no price, as by an alias that came later."""
 
-    def _for_all(self, replayed_usd: Decimal) -> Decimal | None:
-        """Calls with no shape keep their cost, and a sample stands for the whole selection."""
-        if self._totals.cost_usd is None:
-            return None
-        cost = self._loaded.known_cost - self._traffic.billed_usd + replayed_usd
-        if self._loaded is self._totals or not self._loaded.known_cost:
-            return cost
-        return round(self._totals.known_cost * cost / self._loaded.known_cost, 9)
+        def priced(call: ModelCall) -> ModelCall:
+            return prices.priced(call) if call.cost_usd is None else call
 
-    def _checked(self, change: Change) -> Change:
-        steps = self._traffic.steps
-        names = {name for head in {step.head for step in steps} for name in head.tool_names}
+        before = Totals.of(misses.selected_calls(self.turns, query))
+        self.turns = [rewritten(turn, on_call=priced) for turn in self.turns]
+        after = Totals.of(misses.selected_calls(self.turns, query))
+        self._priced_now = before.calls_without_price - after.calls_without_price
+        known = self.totals.known_cost + after.known_cost - before.known_cost
+        self.totals = replace(self.totals, known_cost=known, calls_without_price=after.calls_without_price)
+
+    @property
+    def _scale(self) -> Decimal:
+        """How many times the loaded calls the selection is."""
+        if self.count == len(self.turns):
+            return Decimal(1)
+        if self._loaded.known_cost:
+            return (self.totals.known_cost - self.totals.tool_cost) / self._loaded.known_cost
+        return Decimal(self.totals.known_tokens) / max(1, self._loaded.known_tokens)
+
+    def cost_with(self, added_usd: Decimal) -> Money:
+        """The selection's cost if the loaded calls cost this much more."""
+        return self.cost + Money(round(added_usd * self._scale, 9).normalize()) if added_usd else self.cost
+
+    def search(self, agents: Sequence[str], *, named: bool) -> list[Prediction]:
+        """The changes that the model cannot notice, then those that need a check, then the edits."""
+        found = []
+        for name in agents:
+            traffic = self.traffic.by_agent[name]
+            changes = search.best_changes(traffic, self._needed) if traffic.fits else []
+            if not any(step.points for step in traffic.steps) and search.doubt(traffic, Change(cache="5m")):
+                changes.append(Change(cache="5m"))
+            found += [self.prediction(change, traffic, name if named else None) for change in changes]
+        found.sort(key=lambda one: (bool(one.not_predicted), -one.saving.known if one.saving else 0))
+        noticed = [one for one in found if one.needs_checking]
+        return [
+            *(one for one in found if not one.needs_checking),
+            *[one for one in noticed if not one.needs_edit][:_MOST_OF_A_KIND],
+            *[one for one in noticed if one.needs_edit][:_MOST_OF_A_KIND],
+        ]
+
+    def completed(self, change: Change, traffic: Traffic) -> Change:
+        """The change with what it implies. One that cannot be made is refused."""
+        if not traffic.steps:
+            return change
+        names = {name for head in {step.head for step in traffic.steps} for name in head.tool_names}
         for name in {*change.without_tools, *filter(None, [change.cap_tool])} - names:
             known = f"Its tools are {wording.some(sorted(names), 20)}." if names else "It has no tools."
             raise HarnessError(f"No request of this selection has a tool named {name!r}. {known}")
-        if change.cache == "1h" and not (change.model or candidates.has_hour_rate(steps)):
+        if change.cache == "1h" and not traffic.offers_an_hour(change.model):
             raise HarnessError(
-                "This model has no known rate for one-hour cache writes. If it offers them, give its "
-                "cache_write_1h in a prices file, with --prices FILE."
+                f"{change.model or traffic.set_up.model} is not known to cache for an hour. Use "
+                "--cache 5m, or if only its rate is missing, give its cache_write_1h with --prices FILE."
             )
-        # A model that cached by itself must be told to on one that does not.
-        was_automatic = (
-            not any(map(candidates.takes_points, steps)) and self._totals.known_usage.cache_read_tokens
-        )
-        if change.model and not change.cache and was_automatic and self._traffic.takes_points(change.model):
-            return replace(change, cache="5m")
+        if change.model and not change.cache and (rules := traffic.target(change.model).rules):
+            # Points are placed anew for a model that takes others, or that must be told to cache at all.
+            cached = [step for step in traffic.steps if step.rules and step.request.cached_tokens]
+            kinds = {(step.rules.automatic, step.rules.after_text) for step in cached if step.rules}
+            for_an_hour = any(step.request.usage.cache_write_1h_tokens for step in cached)
+            loses_hour = for_an_hour and not traffic.offers_an_hour(change.model)
+            if not rules.automatic and (kinds - {(False, rules.after_text)} or loses_hour):
+                return replace(change, cache="5m")
         return change
 
-    def _prediction(self, change: Change, is_reliable: bool) -> Prediction:
-        traffic, cost, tokens = self._traffic, None, None
-        if is_reliable:
-            cost = self._for_all(traffic.predicted_usd(change))
-            added = traffic.outcome(change).input_tokens - traffic.outcome(Change()).input_tokens
-            tokens = round(
-                self._totals.known_usage.input_tokens * (1 + added / self._loaded.known_usage.input_tokens)
-            )
-        saving = None if cost is None else self._totals.known_cost - cost
+    def prediction(self, change: Change, traffic: Traffic, agent: str | None) -> Prediction:
+        fix = vars(fix_for(change, traffic.set_up, agent))
+        if why := self._doubt(change, traffic):
+            return Prediction(**fix, not_predicted=why)
+        cost, patched = self._cost(change, traffic), traffic.set_up.patched_part(change)
+        added = traffic.outcome(change).input_tokens - traffic.outcome(Change()).input_tokens
+        sent = self.totals.known_usage.input_tokens
+        tokens = round(sent * (1 + added / max(1, self._loaded.known_usage.input_tokens)))
+        saving = (
+            Money(self.cost.known - cost.known, what_if=cost.what_if) if cost and traffic.is_priced else None
+        )
         return Prediction(
-            change=change,
-            title=advice.title(change),
-            flags=advice.flags(change),
-            code=advice.code(change, self._set_up),
-            needs_checking=advice.changes_what_the_model_sees(change),
-            cost_usd=cost,
-            saving_usd=saving,
+            **fix,
+            cost=cost,
+            saving=saving,
+            patch_cost=cost if patched == change else self._cost(patched, traffic),
             input_tokens=tokens,
-            notes=self._caveats(change, saving, tokens) if tokens is not None else [],
+            notes=list(self._caveats(change, traffic)),
         )
 
-    def _caveats(self, change: Change, saving: Decimal | None, tokens: int) -> list[str]:
-        traffic, notes, sent = self._traffic, [], self._totals.known_usage.input_tokens
-        if saving and saving < 0 and tokens < sent and not change.model and change.cache != "off":
-            notes.append(
-                f"It sends {wording.percent(1 - tokens / sent)} fewer tokens and yet costs more, because "
-                "fewer of them are read from the cache."
-            )
-        if change.cache and not (change.model or any(map(candidates.takes_points, traffic.steps))):
-            notes.append("This model is not known to take cache points, so --cache changes nothing.")
-        elif change.cache in ("5m", "1h") and not traffic.outcome(change).read_tokens:
-            notes.append("Nothing would be read: the prefix changes, expires or is too short to be cached.")
-        if used := sorted(set(change.without_tools).intersection(self._used)):
-            notes.append(f"These turns used {wording.some(used)}, and keep those calls in the replay.")
-        if change.model:
-            notes.append(
-                "This keeps the same tokens. The other model will count them and answer differently."
-            )
-        if len(agents := sorted({step.request.agent for step in traffic.steps})) > 1:
-            notes.append(
-                f"This assumes the change in each agent: {wording.some(agents)}. "
-                "`harness show` has each one's own findings."
-            )
-        if change.stable_system:
-            notes.append("This assumes that what changes in the system prompt is short, such as the time.")
-        return notes
+    def _cost(self, change: Change, traffic: Traffic) -> Money | None:
+        if (predicted := traffic.predicted_usd(change)) is None:
+            return None
+        cost = self.cost_with(predicted - traffic.billed_usd)
+        return replace(cost, complete=True) if len(traffic.steps) == self.totals.calls else cost
 
-    def _notes(self) -> list[str]:
-        steps, notes = self._traffic.steps, wording.marks({turn.mode for turn in self._turns}, ())
-        if self._count > len(self._turns):
-            notes.append(
-                f"This replays a sample of {len(self._turns):,} of the {self._count:,} turns, in whole "
+    def _doubt(self, change: Change, traffic: Traffic) -> str:
+        if not traffic.fits:
+            return _POOR_FIT if traffic.steps else "these calls have no shapes"
+        if used := sorted(self._used.intersection(change.without_tools)):
+            return f"these turns needed {wording.some(used)}, so the model would act differently"
+        set_ups = (replace(one.set_up, names_lifetimes=False) for one in traffic.by_agent.values())
+        if len({fix_for(change, set_up).patch for set_up in set_ups}) > 1:
+            return "the agents need different patches. Ask for each with --agent NAME"
+        return search.doubt(traffic, change)
+
+    def _caveats(self, change: Change, traffic: Traffic) -> Iterator[str]:
+        before, after = traffic.outcome(Change()), traffic.outcome(change)
+        if not traffic.is_priced:
+            yield (
+                "Some of these calls have no price, so no saving can be told in dollars. Of "
+                f"{after.input_tokens:,} input tokens (now {before.input_tokens:,}), "
+                f"{after.read_tokens:,} would be read from the cache (now {before.read_tokens:,}) and "
+                f"{after.written_tokens:,} written to it (now {before.written_tokens:,})."
+            )
+        if (
+            after.cost > before.cost
+            and after.input_tokens < before.input_tokens
+            and not (change.model or change.cache)
+        ):
+            yield (
+                f"It sends {wording.percent(1 - after.input_tokens / before.input_tokens)} fewer tokens "
+                "and yet costs more, because fewer of them are read from the cache."
+            )
+        rules = (
+            [traffic.target(change.model).rules] if change.model else [step.rules for step in traffic.steps]
+        )
+        if change.cache and not any(one and not one.automatic for one in rules):
+            yield "This model is not known to take cache points, so --cache changes nothing."
+        elif change.cache in ("5m", "1h") and not after.read_tokens:
+            yield "Nothing would be read: the prefix changes, expires or is too short to be cached."
+        if change.cap_results:
+            yield search.what_is_cut(traffic.steps, change)
+        if expected := sorted(self._needed.intersection(change.without_tools)):
+            yield f"A scenario's check expects {wording.some(expected)}, and would fail."
+        if change.model:
+            yield "This keeps the same tokens. The other model will count them and answer differently."
+        if change.stable_system:
+            yield "This moves what changes in the system prompt to each question. Its size is an estimate."
+        if len(traffic.by_agent) > 1:
+            agents = wording.some(sorted(traffic.by_agent))
+            yield say("This assumes the patch in each agent: {}. `--agent NAME` changes one alone.", agents)
+
+    def false_economy(self, traffic: Traffic) -> list[str]:
+        """A warning if the usual advice, a shorter window, would cost more."""
+        if not (self.totals.known_usage.cache_read_tokens and traffic.is_priced and traffic.fits):
+            return []
+        window = self.prediction(_SHORT_WINDOW, traffic, None)
+        if not (window.saving and window.notes and -window.saving.known > self.cost.known / 100):
+            return []
+        added = replace(window.saving, known=-window.saving.known)
+        return [
+            say(
+                "A sliding window of {} messages would add {}. {}",
+                _SHORT_WINDOW.window,
+                added,
+                window.notes[0],
+            )
+        ]
+
+    def notes(self) -> Iterator[str]:
+        steps = self.traffic.steps
+        yield from wording.marks({turn.mode for turn in self.turns}, ())
+        if self.count > len(self.turns):
+            yield (
+                f"This replays a sample of {len(self.turns):,} of the {self.count:,} turns, in whole "
                 "conversations, and scales the result to the whole bill."
             )
-        sent = sum(bool(call.usage and call.usage.input_tokens) for call in calls_of(self._turns))
+        if self._priced_now:
+            calls = wording.plural(self._priced_now, "call")
+            yield say("The prices file gives {} a price here. `harness reprice` stores it.", calls)
+        sent = sum(bool(call.usage and call.usage.input_tokens) for call in self._calls)
         if shapeless := sent - len(steps):
-            notes.append(
+            yield (
                 f"{shapeless:,} of {wording.plural(sent, 'call')} have no shape, so what a change would do "
                 "to them cannot be told, and they keep their cost. Imported turns, turns of a format-1 "
                 "ledger and calls outside an agent's loop have none."
             )
         if partial := sum(bool(step.request.history.unknown) for step in steps):
-            notes.append(
+            yield (
                 f"The history of {wording.plural(partial, 'call')} began in turns that are pruned or not "
                 "selected. Its size is known but its messages are not, so a window or a cap is less exact."
             )
         if len({step.request.key for step in steps}) > 1:
-            notes.append(
+            yield (
                 "These turns were fingerprinted with different keys, so requests from different hosts "
                 "cannot be matched. Give every host the same HARNESS_FINGERPRINT_KEY."
             )
-        gap = wording.missing(self._totals)
-        return [*notes, *([f"{gap} So does every prediction."] if gap else [])]
+        if len(agents := self.traffic.by_agent) > 1 and (
+            unfit := [name for name in agents if not agents[name].fits]
+        ):
+            yield f"Nothing is predicted for {wording.some(unfit)}: {_POOR_FIT}."
+        if gap := wording.missing(self.totals):
+            yield say("{} So does every prediction.", gap)

@@ -1,0 +1,287 @@
+"""A change as people get it: in words, as options of `harness whatif`, and as the code that makes it."""
+
+import json
+import re
+import shlex
+import textwrap
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from harness.cost.cache.change import CHARACTERS_PER_TOKEN, Change
+from harness.cost.names import split_name
+from harness.reports.render import wording
+
+POINT_PROVIDERS = ("bedrock", "anthropic", "litellm")  # those whose Strands model sends cache points
+_LIFETIMES = {"5m": "five minutes", "1h": "an hour"}
+_CLASSES = {"bedrock": "Bedrock", "anthropic": "Anthropic", "google": "Gemini", "litellm": "LiteLLM"}
+_RUN = "harness run --agent app:make_agent --scenario questions.yaml --label"
+_NEW_AGENT = "agent = Agent(model=model, tools=tools, system_prompt=system_prompt)"
+_STEADY = "# Build system_prompt once. Put what changes in the user's message."
+
+_OWN_MODEL = """from copy import copy
+
+agent.model = copy(agent.model)  # Other agents may share it.
+agent.model.config = copy(agent.model.config)"""
+
+_CACHE_OFF = """from strands.middleware import InvokeModelStage
+
+def drop_cache_points(context):
+    for blocks in (context.system_prompt, *(one["content"] for one in context.messages)):
+        if isinstance(blocks, list):
+            blocks[:] = [block for block in blocks if "cachePoint" not in block]
+    return context
+
+agent.add_middleware(InvokeModelStage.Input, drop_cache_points)
+for setting in ("cache_config", "cache_prompt", "cache_tools"):
+    if agent.model.get_config().get(setting):
+        agent.model.update_config(**{setting: None})"""
+
+_ONE_LIFETIME = """for block in agent.system_prompt_content or []:
+    block.get("cachePoint", {}).pop("ttl", None)  # Your own points follow the new lifetime."""
+
+_EXTRA_POINT = """from strands.middleware import InvokeModelStage
+
+def mark_two_messages(context):
+    trailing = context.dynamic_trailing_blocks
+    for message in [one for one in reversed(context.messages) if one["role"] == "user"][:2]:
+        blocks = message["content"] = [one for one in message["content"] if "cachePoint" not in one]
+        at, trailing = len(blocks) - trailing, 0
+        while at and blocks[at - 1].get("document", {"format": "pdf"})["format"] != "pdf":
+            at -= 1
+        if at:
+            blocks.insert(at, {"cachePoint": POINT})
+    return context
+
+agent.add_middleware(InvokeModelStage.Input, mark_two_messages)"""
+
+# The manager itself stays, because a stored session refuses one of another class.
+_WINDOW = """from strands.agent import SlidingWindowConversationManager
+
+def trim(agent, **kwargs):
+    if len(agent.messages) > MOST:
+        manager, keep = agent.conversation_manager, KEEP
+        window = SlidingWindowConversationManager(keep, pin_first=getattr(manager, "pin_first", None))
+        window.apply_management(agent)
+        manager.removed_message_count += window.removed_message_count
+
+agent.conversation_manager.apply_management = trim
+trim(agent)"""
+
+_WITHOUT_TOOLS = """from strands.middleware import InvokeModelStage
+
+def leave_out_tools(context):  # Also those that are added later.
+    return context.replace(tool_specs=[one for one in context.tool_specs if one["name"] not in left_out])
+
+left_out = NAMES
+for name in left_out:
+    agent.tool_registry.remove(name)
+agent.add_middleware(InvokeModelStage.Input, leave_out_tools)"""
+
+_CAP = """import json
+from strands.hooks import AfterToolCallEvent
+
+def cap_result(event):
+    texts, media = [], []
+    for block in event.result.get("content", []):
+        if "json" in block:
+            block = {"text": json.dumps(block["json"], ensure_ascii=False, default=str)}
+        (texts if "text" in block else media).append(block)
+    text = "\\n".join(block["text"] for block in texts)
+    if ONLYlen(text) > MOST:
+        cut = {"text": text[:MOST] + " [The rest was cut.]"}
+        event.result = {**event.result, "content": [cut, *media]}
+
+agent.add_hook(cap_result, AfterToolCallEvent)"""
+
+
+class Edit(NamedTuple):
+    """An example of a change that a person must make in the application's source."""
+
+    before: str
+    after: str
+
+    @property
+    def diff(self) -> str:
+        return f"{textwrap.indent(self.before, '- ')}\n{textwrap.indent(self.after, '+ ')}"
+
+
+_STEADY_SYSTEM = Edit(
+    'agent = Agent(system_prompt=f"{RULES} It is {now}. {retrieved}")\nagent(question)',
+    'agent = Agent(system_prompt=RULES)\nagent(f"It is {now}. {retrieved} {question}")',
+)
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """What a patch must know of the agent as it is. Stored calls show it, and so does a live agent."""
+
+    provider: str = "bedrock"
+    model: str = ""
+    names_lifetimes: bool = False  # a provider refuses points whose lifetimes are out of order
+
+    def moves_provider(self, change: Change) -> bool:
+        return split_name(change.model or "")[0] not in ("", self.provider)
+
+    def patched_part(self, change: Change) -> Change:
+        """The change without what needs an edit."""
+        return replace(
+            change, stable_system=False, model=None if self.moves_provider(change) else change.model
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """A change, ready to be made."""
+
+    agent: str | None = None  # None: every agent
+    title: str = ""
+    flags: str = ""  # the options of `harness whatif` that ask for it
+    patch: str = ""  # Strands code that changes an existing `agent` in place
+    edits: tuple[Edit, ...] = ()  # what the patch cannot do
+    needs_checking: bool = True  # it changes what the model sees
+    prove: tuple[str, ...] = ()  # the commands that measure it on a scenario
+
+    @property
+    def needs_edit(self) -> bool:
+        return bool(self.edits) or not self.flags
+
+    @property
+    def code(self) -> str:
+        """The patch on a new `agent`, made from the program's `model`, `tools` and `system_prompt`."""
+        edits = (
+            _STEADY if edit is _STEADY_SYSTEM else textwrap.indent(edit.after, "# ") for edit in self.edits
+        )
+        return _program(["from strands import Agent", *edits, _NEW_AGENT, self.patch]) if self.flags else ""
+
+    def document(self) -> dict[str, object]:
+        return {
+            "agent": self.agent,
+            "flags": self.flags,
+            "patch": self.patch,
+            "code": self.code,
+            "needs_checking": self.needs_checking,
+            "needs_edit": self.needs_edit,
+            "edits": [edit._asdict() for edit in self.edits],
+            "prove": list(self.prove),
+        }
+
+
+def fix_for(change: Change, set_up: SetUp, agent: str | None = None) -> Fix:
+    """With `agent`, the patch leaves alone the others that share its model."""
+    patched, edits = set_up.patched_part(change), [_STEADY_SYSTEM] * change.stable_system
+    provider, model = split_name(change.model or set_up.model)
+    if set_up.moves_provider(change):
+        made = f"model = {_CLASSES.get(provider, 'OpenAI')}Model(model_id={_quoted(model)})"
+        edits.append(Edit(f"model = {_CLASSES.get(set_up.provider, 'OpenAI')}Model(...)", made))
+    if change.model:
+        set_up = replace(set_up, provider=provider or set_up.provider, model=model)
+    on_model = [
+        f"agent.model.update_config(model_id={_quoted(model)})" * bool(patched.model),
+        *_cache(change, set_up),
+    ]
+    pieces = [_OWN_MODEL * bool(agent and any(on_model)), *on_model, *_prompt(change)]
+    with_patch = f" --with {shlex.quote(flags(patched, agent))}" * (patched != Change())
+    after = f"{_RUN} after{with_patch}{'  # once the edit is made' * bool(edits)}"
+    title = _words(change) + f" in {agent}" * bool(agent)
+    return Fix(
+        agent=agent,
+        title=title[0].upper() + title[1:],
+        flags=flags(change, agent),
+        patch=_program(pieces),
+        edits=tuple(edits),
+        needs_checking=is_noticed(change),
+        prove=(f"{_RUN} before", after, "harness compare before after"),
+    )
+
+
+def is_noticed(change: Change) -> bool:
+    """Whether the model could notice. It cannot see caching, or a fixed order for tools that had none."""
+    return replace(change, cache=None, cache_messages=None, extra_point=False, sort_tools=False) != Change()
+
+
+def flags(change: Change, agent: str | None = None) -> str:
+    words = []
+    for name, given in ({"agent": agent} | vars(change)).items():
+        for value in given if isinstance(given, tuple) else [given]:
+            if value:
+                flag = "--without-tool" if name == "without_tools" else f"--{name.replace('_', '-')}"
+                words += [flag] if value is True else [flag, str(value)]
+    return shlex.join(words)
+
+
+def _words(change: Change) -> str:
+    cap = f"cap {f'the results of {change.cap_tool}' if change.cap_tool else 'tool results'}"
+    window = f"trim to {change.trim_to} messages past {change.window}"
+    cache = f"for {_LIFETIMES.get(change.cache or '')}"
+    if change.cache_messages == "off":
+        cache = f"only the tools and system prompt, {cache}"
+    elif change.cache_messages:
+        cache = f"the tools and system prompt {cache} and the messages for five minutes"
+    phrases = [
+        change.model and f"use {change.model}",
+        change.cache and (f"cache {cache}" if change.cache != "off" else "turn caching off"),
+        change.extra_point and "add a cache point before the latest step",
+        change.sort_tools and "sort the tools",
+        change.stable_system and "keep the system prompt the same",
+        change.window and (window if change.trim_to else f"keep a window of {change.window} messages"),
+        change.without_tools and f"leave out {wording.some(change.without_tools)}",
+        change.cap_results and f"{cap} at {change.cap_results:,} tokens",
+    ]
+    return ", ".join(str(phrase) for phrase in phrases if phrase) or "no change"
+
+
+def _cache(change: Change, set_up: SetUp) -> list[str]:
+    if not change.cache or set_up.provider not in (*POINT_PROVIDERS, "unknown"):
+        return []
+    if change.cache == "off":
+        return [_CACHE_OFF]
+    # Under "auto", Strands sends no points where the name does not show the model.
+    hides_model = set_up.provider == "litellm" or "application-inference-profile" in set_up.model
+    settings = [f'strategy="{"anthropic" if hides_model else "auto"}"']
+    settings += ['ttl="1h"'] * (change.cache == "1h") + ["tools_ttl=True"] * set_up.names_lifetimes
+    if change.cache_messages == "off" or change.extra_point:
+        settings.append("messages_ttl=False")
+    elif change.cache_messages:
+        settings.append(f'messages_ttl="{change.cache_messages}"')
+    if set_up.provider == "litellm":
+        settings.append('cache_key=getattr(agent.model.get_config().get("cache_config"), "cache_key", None)')
+    point = {"type": "default"} | ({"ttl": "1h"} if (change.cache_messages or change.cache) == "1h" else {})
+    return [
+        f"from strands.models import CacheConfig\n\ncache = CacheConfig({', '.join(settings)})\n"
+        "agent.model.update_config(cache_config=cache)",
+        _ONE_LIFETIME * set_up.names_lifetimes,
+        _filled(_EXTRA_POINT, POINT=json.dumps(point)) * change.extra_point,
+    ]
+
+
+def _prompt(change: Change) -> list[str]:
+    """The patches that change what is sent."""
+    pieces = ["agent.tool_registry.sort_tool_specs = True"] * change.sort_tools
+    if change.without_tools:
+        pieces.append(_filled(_WITHOUT_TOOLS, NAMES=f"[{', '.join(map(_quoted, change.without_tools))}]"))
+    if most := change.window:
+        keep = str(most)
+        if change.trim_to:  # the cut stays put also where the application restores the whole history
+            keep = f"{change.trim_to} + (len(agent.messages) - {most + 1}) % {most - change.trim_to}"
+        pieces.append(_filled(_WINDOW, MOST=str(most), KEEP=keep))
+    if change.cap_results:
+        only = f'event.tool_use["name"] == {_quoted(change.cap_tool)} and ' if change.cap_tool else ""
+        pieces.append(_filled(_CAP, ONLY=only, MOST=str(change.cap_results * CHARACTERS_PER_TOKEN)))
+    return pieces
+
+
+def _filled(template: str, **values: str) -> str:
+    return re.sub("|".join(values), lambda found: values[found[0]], template)
+
+
+def _program(pieces: list[str]) -> str:
+    """The pieces as one program, with their imports first."""
+    lines = "\n\n".join(filter(None, pieces)).split("\n")
+    imports = dict.fromkeys(line for line in lines if line.startswith(("from ", "import ")))
+    body = "\n".join(line for line in lines if line not in imports)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join([*imports, "", body])).strip()
+
+
+def _quoted(name: str) -> str:
+    """A name from a ledger as a literal, which stays text whatever it holds."""
+    return json.dumps(name) if name.isascii() else repr(name)
