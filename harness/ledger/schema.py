@@ -229,12 +229,12 @@ turn_from_json = msgspec.json.Decoder(Turn).decode
 
 
 def compress(record: bytes) -> bytes:
-    compressor = zlib.compressobj(4, zdict=_DICTIONARY, memLevel=5)
+    compressor = zlib.compressobj(level=4, zdict=_DICTIONARY, memLevel=5)
     return compressor.compress(record) + compressor.flush()
 
 
 def decompress(record: bytes) -> bytes:
-    return zlib.decompressobj(4, zdict=_DICTIONARY).decompress(record)
+    return zlib.decompressobj(zdict=_DICTIONARY).decompress(record)
 
 
 def cell(text: str | None) -> str:
