@@ -20,7 +20,7 @@ def command(name: str, output: str | None) -> None:
 
     The spans keep their ids and times. The standard OTEL_EXPORTER_OTLP_* variables say where they go.
     """
-    from harness.sinks.otlp_settings import destination
+    from harness._settings import destination
     from harness.traces.exporting import as_json, send, spans_of
 
     ledger = open_ledger()

@@ -18,8 +18,7 @@ from harness.errors import HarnessError
 from harness.ledger.sqlite import SqliteFile
 from harness.ledger.store import Ledger, Progress
 from harness.ledger.writes import read_counters
-from harness.signals.families import families
-from harness.signals.tally import Series, Sums
+from harness.signals.tally import Series, Sums, families
 
 _ATTEMPTS = 20
 

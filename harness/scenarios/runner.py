@@ -21,7 +21,7 @@ from strands.interrupt import Interrupt
 from strands.multiagent import MultiAgentResult
 
 from harness import Harness
-from harness._settings import environment, jaeger_link, ledger_path
+from harness._settings import destination, environment, jaeger_link, ledger_path
 from harness._text import one_line, printable
 from harness.cost.prices import Prices
 from harness.errors import HarnessError
@@ -38,7 +38,6 @@ from harness.scenarios.agents import Runnable
 from harness.scenarios.checks import Answer, Expectation, problem
 from harness.scenarios.progress import CheckReport, Timeline
 from harness.scenarios.scenario import Conversation
-from harness.sinks.otlp_settings import destination
 
 _LINKS_SHOWN = 5
 

@@ -1,13 +1,20 @@
 """Running totals of the metrics. The live registry, the ledger and the OTLP push all report these."""
 
+from __future__ import annotations
+
 import math
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from harness._text import name_text
 from harness.signals.measurements import METRICS, STANDARD_METRICS, Measurement
+
+if TYPE_CHECKING:  # every command that reads the ledger imports this file, and few need Prometheus
+    from prometheus_client import Metric as Family
 
 Series = tuple[str, tuple[str, ...]]  # a metric's name and its label values
 
@@ -31,14 +38,14 @@ class Sums:
     def total(self) -> float:
         return self.units / UNITS
 
-    def copy(self) -> "Sums":
+    def copy(self) -> Sums:
         return Sums(self.units, self.counts.copy(), self.exemplars.copy(), self.started_ns)
 
-    def __add__(self, later: "Sums") -> "Sums":
+    def __add__(self, later: Sums) -> Sums:
         counts = [old + new for old, new in zip(self.counts, later.counts, strict=True)]
         return Sums(self.units + later.units, counts, self.exemplars | later.exemplars, self.started_ns)
 
-    def since(self, earlier: "Sums", earlier_ns: int) -> "Sums":
+    def since(self, earlier: Sums, earlier_ns: int) -> Sums:
         """What was added after the state `earlier`, which this series had at `earlier_ns`."""
         counts = [new - old for old, new in zip(earlier.counts, self.counts, strict=True)]
         return Sums(self.units - earlier.units, counts, {}, earlier_ns)
@@ -104,3 +111,38 @@ class Tally:
         buckets = ALL_METRICS[series[0]].buckets
         empty = Sums(counts=[0] * (len(buckets) + 1) if buckets else [], started_ns=time_ns)
         return self.series.setdefault(self._limit(series), empty)
+
+
+def families(series: Mapping[Series, Sums]) -> Iterable[Family]:
+    """The series as Prometheus metric families."""
+    from prometheus_client import Metric as Family
+
+    found = {
+        name: Family(name, metric.help, "histogram" if metric.buckets else "counter")
+        for name, metric in METRICS.items()
+    }
+    for name, values in sorted(series):
+        if name in found:  # not those of the push alone, or those that a newer harness wrote to the ledger
+            labels = dict(zip(METRICS[name].labels, values, strict=True))
+            _add_samples(found[name], labels, series[name, values])
+    return found.values()
+
+
+def _add_samples(family: Family, labels: dict[str, str], sums: Sums) -> None:
+    from prometheus_client.samples import Exemplar
+    from prometheus_client.utils import floatToGoString
+
+    name = family.name
+    exemplars = {at: Exemplar({"trace_id": trace}, amount) for at, (trace, amount) in sums.exemplars.items()}
+    if buckets := METRICS[name].buckets:
+        bounds = [floatToGoString(bound) for bound in (*buckets, "inf")]  # type: ignore[no-untyped-call]
+        for at, count in enumerate(accumulate(sums.counts)):
+            family.add_sample(
+                f"{name}_bucket", labels | {"le": bounds[at]}, count, exemplar=exemplars.get(at)
+            )
+        family.add_sample(f"{name}_count", labels, sum(sums.counts))
+        family.add_sample(f"{name}_sum", labels, sums.total)
+    else:
+        family.add_sample(f"{name}_total", labels, sums.total, exemplar=exemplars.get(0))
+    if sums.started_ns:
+        family.add_sample(f"{name}_created", labels, sums.started_ns / 1e9)

@@ -13,9 +13,8 @@ from prometheus_client.metrics_core import Metric as Family
 from harness._settings import LedgerLocation
 from harness.errors import HarnessError
 from harness.records import Event, ModelCall
-from harness.signals.families import families
 from harness.signals.measurements import Measurement, measure, measure_standard
-from harness.signals.tally import LabelLimit, Series, Sums, Tally
+from harness.signals.tally import LabelLimit, Series, Sums, Tally, families
 
 _BATCH = 256  # events; about two milliseconds of counting
 _lock = threading.Lock()

@@ -5,9 +5,11 @@ import os
 import sys
 import threading
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
@@ -20,6 +22,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status, StatusCode
 
+from harness._settings import CONSOLE, Destination, length_limit, milliseconds, wants_deltas
 from harness._text import one_line
 from harness.errors import HarnessError
 from harness.records import Event
@@ -28,15 +31,6 @@ from harness.signals.spans import SCOPE, PlacedSpan, span_context, view
 from harness.signals.tally import ALL_METRICS, Series, Sums
 from harness.sinks.health import Health
 from harness.sinks.metrics import MetricsSink, Pushed
-from harness.sinks.otlp_settings import (
-    CONSOLE,
-    Destination,
-    in_forked_process,
-    length_limit,
-    milliseconds,
-    resource,
-    wants_deltas,
-)
 from harness.sinks.outbox import Outbox, Undelivered
 
 # The word in each signal's module names, and the word in its class names.
@@ -142,6 +136,34 @@ def _session(signal: str) -> Any:
     return requests.Session()
 
 
+class _QuickResource(Resource):
+    """A resource that is quick to hash. The encoder hashes each span's, and the SDK's goes through JSON."""
+
+    def __hash__(self) -> int:
+        return hash(self.schema_url)
+
+
+def resource() -> Resource:
+    found = Resource.create()
+    named = not str(found.attributes.get("service.name")).startswith("unknown_service")
+    found = _this_process().merge(found).merge(Resource({} if named else {"service.name": "strands-agent"}))
+    return _QuickResource(found.attributes, found.schema_url)
+
+
+def _in_forked_process(parents: Resource) -> Resource:
+    return _QuickResource(parents.merge(_this_process()).attributes, parents.schema_url)
+
+
+def _this_process() -> Resource:
+    return Resource({"service.instance.id": _instance_id(os.getpid())})
+
+
+@cache
+def _instance_id(pid: int) -> str:
+    """A random id for each process, so that the cumulative counters of forked workers stay apart."""
+    return str(uuid.uuid4())
+
+
 class Connection:
     """An exporter and its resource. A forked worker gets its own, as it must not share its parent's."""
 
@@ -155,7 +177,7 @@ class Connection:
     def current(self) -> tuple[Exporter, Resource]:
         if self._pid != os.getpid():
             self._exporter, self._pid = Exporter(self._destination), os.getpid()
-            self._resource = in_forked_process(self._resource)
+            self._resource = _in_forked_process(self._resource)
         return self._exporter, self._resource
 
 

@@ -16,7 +16,7 @@ from opentelemetry.trace import Span, TracerProvider
 from prometheus_client import CollectorRegistry
 
 from harness import _sigterm
-from harness._settings import Settings
+from harness._settings import Settings, destinations, ignored_settings
 from harness._text import decimal_text
 from harness.errors import HarnessError
 from harness.records import Event, Run, Score, Sink
@@ -24,7 +24,6 @@ from harness.signals.measurements import Measurement, measure_score
 from harness.sinks.health import Health
 from harness.sinks.logs import LedgerLines, LogSink
 from harness.sinks.metrics import MetricsSink, serve
-from harness.sinks.otlp_settings import destinations, ignored_settings
 from harness.sinks.outbox import Outbox
 from harness.sinks.spans import ScoreSink, Spans
 
@@ -114,7 +113,7 @@ class Outputs:
         """What each budget's accounts have spent."""
         from harness.sinks.budgets import Balances
 
-        return Balances(self.ledger and self.ledger.ledger, self.health, self._announce)
+        return Balances(self.ledger.ledger if self.ledger else None, self.health, self._announce)
 
     def _announce(self, notice: BudgetNotice) -> None:
         budget, run = notice.budget, notice.origin.run

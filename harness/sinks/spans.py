@@ -15,13 +15,13 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision, Sampler
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
+from harness._settings import milliseconds
 from harness.records import Event, Score, Step
 from harness.signals import openings
 from harness.signals.events import events_of
 from harness.signals.openings import Opening
 from harness.signals.spans import SCOPE, PlacedSpan, SpanView, score_view, span_context, view
 from harness.sinks.health import Health
-from harness.sinks.otlp_settings import milliseconds
 from harness.sinks.outbox import Outbox
 
 if TYPE_CHECKING:

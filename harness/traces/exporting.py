@@ -10,12 +10,12 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
+from harness._settings import Destination, length_limit
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
 from harness.records import Run
 from harness.signals.events import events_of
-from harness.sinks.otlp import Exporter, readable_spans, spans_of_events
-from harness.sinks.otlp_settings import Destination, length_limit, resource
+from harness.sinks.otlp import Exporter, readable_spans, resource, spans_of_events
 from harness.sinks.outbox import Undelivered
 
 _BATCH = 64  # even with captured content, under gRPC's usual limit of 4 MB
