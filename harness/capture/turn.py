@@ -31,7 +31,7 @@ from harness.records import (
     TurnKind,
     Usage,
 )
-from harness.signals import openings
+from harness.signals.spans import CYCLE_OPENING, call_opening, tool_opening, turn_opening
 
 ASIDE = "outside_turn"
 
@@ -50,7 +50,7 @@ class OpenTurn(OpenStep):
     ) -> None:
         start_ns, self._spans = start_ns or time.time_ns(), recorder.pipeline.spans
         self.makes_spans = self._spans.check_enabled()
-        opening = openings.turn(kind, origin)
+        opening = turn_opening(kind, origin)
         span = self._spans.start(opening, parent_span, start_ns, ids_only=kind == "aside")
         super().__init__(span, parent_span, start_ns)
         ids = span.get_span_context()
@@ -85,7 +85,7 @@ class OpenTurn(OpenStep):
     def next_cycle(self, start_ns: int | None = None) -> OpenCycle:
         self._close_cycle("cancelled")
         start_ns, parent = start_ns or time.time_ns(), self._parent_span(self)
-        span = self._spans.start(openings.CYCLE, parent, start_ns, ids_only=self.kind == "aside")
+        span = self._spans.start(CYCLE_OPENING, parent, start_ns, ids_only=self.kind == "aside")
         self.cycle = OpenCycle(span, parent, start_ns, len(self._cycles) + 1)
         return self.cycle
 
@@ -142,7 +142,7 @@ class OpenTurn(OpenStep):
 
     def start_tool(self, name: str, call_id: str, *, known: bool) -> OpenTool:
         parent, start_ns = self._parent_span(self.cycle or self.next_cycle()), time.time_ns()
-        span = self._spans.start(openings.tool(name, known), parent, start_ns)
+        span = self._spans.start(tool_opening(name, known), parent, start_ns)
         self.tools.append(tool := OpenTool(span, parent, start_ns, name, call_id, known=known))
         self._join_trace_of(tool)
         self._emit("before_tool", tool, name, time_ns=start_ns)
@@ -231,7 +231,7 @@ class OpenTurn(OpenStep):
     def _open_call(self, cycle: OpenCycle, bill: Bill, start_ns: int, attempt: int | None) -> OpenCall:
         parent, identity = self._parent_span(cycle), bill.identity
         span = self._spans.start(
-            openings.model_call(identity.provider, identity.model, identity.server), parent, start_ns
+            call_opening(identity.provider, identity.model, identity.server), parent, start_ns
         )
         call = OpenCall(span, parent, start_ns, attempt)
         self._join_trace_of(call)

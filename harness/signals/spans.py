@@ -1,9 +1,9 @@
-"""What a record looks like as a span."""
+"""What a step looks like as a span: at its start, and from its finished record."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 from opentelemetry.trace import SpanContext, SpanKind, TraceFlags
@@ -23,7 +23,6 @@ from harness.records import (
     Turn,
 )
 from harness.signals import attributes as a
-from harness.signals import openings
 from harness.signals.measurements import error_of, response_model, unknown_costs
 
 SCOPE = "harness"
@@ -54,6 +53,55 @@ class SpanView:
 PlacedSpan = tuple[Step, SpanView]  # a span's ids and times, and the rest of it
 
 
+class Opening(NamedTuple):
+    """What a span starts with: its name and kind, and the attributes that a sampler may look at."""
+
+    name: str
+    attributes: Mapping[str, Any]
+    kind: SpanKind = SpanKind.INTERNAL
+
+
+CYCLE_OPENING = Opening("cycle", {})
+ANY_TURN_OPENING = Opening("invoke_agent", {a.OPERATION: "invoke_agent"})
+
+
+def turn_opening(kind: str, origin: Origin) -> Opening:
+    operation = "invoke_agent" if kind == "agent" else "invoke_workflow"
+    own = {
+        a.OPERATION: operation,
+        a.AGENT: origin.agent,
+        a.WORKFLOW: None if kind == "agent" else origin.agent,
+        a.LABEL: origin.run.label,
+        a.USER: origin.user,
+        **_conversation(origin),
+    }
+    attributes = {**origin.attributes, **{key: value for key, value in own.items() if value is not None}}
+    return Opening(f"{operation} {origin.agent}", attributes)
+
+
+def _conversation(origin: Origin) -> dict[str, Any]:
+    """The conversation's attributes, if the application gave an id. A `session.id` of its own is kept."""
+    if not origin.session:
+        return {}
+    return {a.SESSION: origin.session, a.SESSION_ID: origin.attributes.get(a.SESSION_ID, origin.session)}
+
+
+@lru_cache(maxsize=256)
+def call_opening(provider: str, model: str, server: str | None = None) -> Opening:
+    attributes = {a.OPERATION: "chat", a.PROVIDER: a.PROVIDER_NAMES.get(provider, provider), a.MODEL: model}
+    if server:
+        attributes[a.SERVER] = server
+    return Opening(f"chat {model}", attributes, SpanKind.CLIENT)
+
+
+@lru_cache(maxsize=256)
+def tool_opening(name: str, known: bool) -> Opening:
+    """The opening of a tool's span. Backends make series of span names, so an invented name stays out."""
+    return Opening(
+        f"execute_tool {name if known else 'unknown'}", {a.OPERATION: "execute_tool", a.TOOL: name}
+    )
+
+
 def span_context(trace_id: str, span_id: str) -> SpanContext:
     return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
@@ -78,7 +126,7 @@ def view(event: Event) -> SpanView | None:
     if isinstance(record, Turn) or origin.aside:
         span.attributes |= _identity(origin)
     if not isinstance(record, Cycle):
-        span.attributes |= openings.conversation(origin)
+        span.attributes |= _conversation(origin)
     if origin.mode != "live":
         span.attributes[a.MODE] = origin.mode
     span.attributes[a.ERROR_TYPE] = span.error
@@ -123,7 +171,7 @@ def _turn(turn: Turn, origin: Origin) -> SpanView:
         **_question_and_answer(turn),
     }
     link = span_context(*turn.resumes) if turn.resumes else None
-    return SpanView(openings.turn(turn.kind, origin).name, attributes, error=error_of(turn), link=link)
+    return SpanView(turn_opening(turn.kind, origin).name, attributes, error=error_of(turn), link=link)
 
 
 def _question_and_answer(turn: Turn) -> dict[str, str]:
@@ -136,7 +184,7 @@ def _question_and_answer(turn: Turn) -> dict[str, str]:
 
 
 def _model_call(call: ModelCall) -> SpanView:
-    opening = openings.model_call(call.provider, call.model, call.server)
+    opening = call_opening(call.provider, call.model, call.server)
     attributes: dict[str, Any] = {
         **opening.attributes,
         a.RESPONSE_MODEL: response_model(call),
@@ -196,7 +244,7 @@ def _tool_call(call: ToolCall) -> SpanView:
         **_content(call.content),
     }
     error = (call.error_type or "tool_error") if call.status == "error" else None
-    return SpanView(openings.tool(call.name, call.known).name, attributes, error=error)
+    return SpanView(tool_opening(call.name, call.known).name, attributes, error=error)
 
 
 def _totals(totals: Totals) -> dict[str, Any]:

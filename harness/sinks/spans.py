@@ -17,10 +17,18 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode,
 
 from harness._settings import milliseconds
 from harness.records import Event, Score, Step
-from harness.signals import openings
 from harness.signals.events import events_of
-from harness.signals.openings import Opening
-from harness.signals.spans import SCOPE, PlacedSpan, SpanView, score_view, span_context, view
+from harness.signals.spans import (
+    ANY_TURN_OPENING,
+    SCOPE,
+    Opening,
+    PlacedSpan,
+    SpanView,
+    score_view,
+    span_context,
+    turn_opening,
+    view,
+)
 from harness.sinks.health import Health
 from harness.sinks.outbox import Outbox
 
@@ -231,11 +239,11 @@ class ScoreSink:
         if self._ledger and (found := self._ledger.find_turn(score.turn_id)):
             start = next(events_of(*found))
             turn, origin = found[1], start.origin
-            opening = openings.turn(turn.kind, origin)
+            opening = turn_opening(turn.kind, origin)
             sampled = not origin.aside and self._spans.would_sample(turn.trace_id, opening)
             return _Judged(turn.trace_id, turn.span_id, turn.start_ns, sampled, turn.session)
         if trace_id:
-            sampled = self._spans.would_sample(trace_id, openings.ANY_TURN)
+            sampled = self._spans.would_sample(trace_id, ANY_TURN_OPENING)
             return _Judged(trace_id, score.turn_id, score.time_ns, sampled)
         self._health.dropped("scores", 1)
         self._health.warn(
