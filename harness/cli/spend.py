@@ -102,10 +102,10 @@ def command(
         return tables.spend_blocks(found, month, selected.notes)
 
     if html:
-        from harness.web.files import report_file  # the templates take a moment to load
+        from harness.web.files import spend_file  # the templates take a moment to load
 
         groups = [tables.groups_table(found)] if change else []
-        write_html(html, report_file("Spend", [*page(None), *groups]), [])
+        write_html(html, spend_file(ledger, found, [*page(None), *groups]), [])
     output.print(
         document=document,
         rows=lambda: tables.causes_table(change) if change else tables.groups_table(found),

@@ -1,24 +1,23 @@
 """The geometry of the charts. Places are percentages, so a chart fits any window and its text stays sharp."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import accumulate
+from typing import cast
 
+from harness.ledger import CHARGE_PREFIX
 from harness.records import BASE_SOURCES, ModelCall, Totals, Turn
-from harness.reports.causes import Cause
+from harness.reports.change import Cause
 from harness.reports.compare.difference import Difference
-from harness.reports.figures import calls_of
-from harness.reports.render import wording
+from harness.reports.money import Money
+from harness.reports.render.table import Bar, Cell, Table
+from harness.reports.selection import Numbered
 from harness.reports.show.steps import cycles_in_order
-from harness.reports.sources import OUTPUTS, cost_by_source, input_by_source, stacking_order, tokens_by_source
-from harness.web import money
+from harness.reports.sources import OUTPUTS, input_by_source, sources_in, stacking_order
 
 _TOOL_COLOURS = 5  # as many as page.css has
 _MOST_POINTS = 100
-_MAIN_CAUSES = 4
-
-Numbered = tuple[int, Turn]
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ class Palette:
         }
 
     def colour(self, source: str) -> str:
-        return f"ink-{self._colours.get(source, 'other')}"
+        unlisted = "charge" if source.startswith(CHARGE_PREFIX) else "other"
+        return f"ink-{self._colours.get(source, unlisted)}"
 
     def ordered(self, sources: Iterable[str]) -> list[str]:
         return sorted(sources, key=lambda source: self._places.get(source, len(self._places)))
@@ -63,13 +63,10 @@ def percent_of(part: float | Decimal, whole: float | Decimal) -> float:
 
 
 def spend_bars(groups: Sequence[Sequence[Turn]], palette: Palette, *, dollars: bool) -> list[list[Segment]]:
-    """An average turn of each group, by source and on one scale."""
-    amounts: list[Mapping[str, Decimal | int]] = [
-        cost_by_source(calls_of(turns)) if dollars else tokens_by_source(calls_of(turns)) for turns in groups
-    ]
+    """Returns a bar for an average turn of each group, by source and on one scale."""
     means = [
-        {source: Decimal(amount) / len(turns) for source, amount in parts.items()}
-        for parts, turns in zip(amounts, groups, strict=True)
+        {name: Decimal(one.cost.known if dollars else one.tokens) / len(turns) for name, one in parts.items()}
+        for turns, parts in zip(groups, map(sources_in, groups), strict=True)
     ]
     largest = max((sum(max(amount, Decimal(0)) for amount in parts.values()) for parts in means), default=0)
     return [palette.stack(parts, largest) for parts in means]
@@ -86,7 +83,7 @@ class CycleBar:
 
 
 def cycle_bars(turns: Sequence[Numbered], palette: Palette, most: int) -> tuple[list[CycleBar], int]:
-    """The input of the first `most` cycles, and the number of cycles that called a model."""
+    """Returns the input of the first `most` cycles, and the number of cycles that called a model."""
     cycles = [
         (f"{number}.{cycle.number}", agent, cycle.model_calls)
         for number, turn in turns
@@ -125,7 +122,7 @@ class Curve:
 
 
 def cumulative(unit: str, steps: Sequence[tuple[int, Totals]]) -> Curve | None:
-    """The cost after each numbered step, or the tokens if part of the cost is unknown.
+    """Returns the cost after each numbered step, or the tokens if part of the cost is unknown.
 
     Many steps are thinned evenly. There is no curve for a single step, or for free ones.
     """
@@ -139,7 +136,7 @@ def cumulative(unit: str, steps: Sequence[tuple[int, Totals]]) -> Curve | None:
     floor = "≥" if sums[-1].calls_without_usage else ""
 
     def label(height: Decimal) -> str:
-        return money.rounded(height) if dollars else f"{floor}{height:,.0f}"
+        return Money(height).text() if dollars else f"{floor}{height:,.0f}"
 
     stride = -(-len(sums) // _MOST_POINTS)
     points = [
@@ -156,42 +153,34 @@ def cumulative(unit: str, steps: Sequence[tuple[int, Totals]]) -> Curve | None:
 
 
 @dataclass(frozen=True)
-class Span:
+class Pier:
     """A bar of the bridge, from the level that the bars above it reached."""
 
-    name: str
-    cost: str
-    tokens: int | None
+    cause: str | None  # None for a run's whole cost
     start: float
     end: float
 
 
-def bridge(difference: Difference) -> list[Span]:
-    """The first run, each cause, and the second run: in dollars, or in tokens between two free runs."""
+def bridge(difference: Difference) -> Table:
+    """Returns the table of causes between the two runs' totals, with a `Pier` as each row's subject.
+
+    The bars are in dollars, or in tokens between two free runs. There are none if the change is unknown.
+    """
     before, after = difference.before, difference.after
-    causes = [cause for cause in difference.change.causes if cause.cost_usd or cause.tokens or cause.quantity]
-    tokens = [before.tokens, after.tokens]
+    table = difference.change.table(f"From {before.name} to {after.name}, by cause")
+    if not difference.change.causes:
+        return table
+    causes = cast(Sequence[Cause], table.subjects)
     if before.cost.known or after.cost.known:
         levels = list(accumulate((cause.cost_usd for cause in causes), initial=before.cost.known))
     else:
         levels = list(
-            accumulate((Decimal(cause.tokens or 0) for cause in causes), initial=Decimal(tokens[0]))
+            accumulate((Decimal(one.tokens or 0) for one in causes), initial=Decimal(before.tokens))
         )
     # Savings are valued at list rates, so on the way they can take a cached run below zero.
     lowest = min(Decimal(0), *levels)
     zero, *places = (percent_of(level - lowest, max(levels) - lowest) for level in (Decimal(0), *levels))
-    return [
-        Span(before.name, str(before.cost), tokens[0], zero, places[0]),
-        *(
-            Span(cause.name, wording.signed_money(cause.cost_usd), cause.tokens, start, end)
-            for cause, start, end in zip(causes, places, places[1:], strict=False)
-        ),
-        Span(after.name, str(after.cost), tokens[1], zero, places[-1]),
-    ]
-
-
-def main_causes(causes: Sequence[Cause]) -> tuple[list[Cause], list[Cause]]:
-    """The few largest, and the others if they are more than one."""
-    ranked = sorted((cause for cause in causes if cause.cost_usd), key=lambda cause: -abs(cause.cost_usd))
-    cut = _MAIN_CAUSES if len(ranked) > _MAIN_CAUSES + 1 else len(ranked)
-    return ranked[:cut], ranked[cut:]
+    first, last = ((Cell(side.name, "strong"), side.tokens, side.cost, Bar(0)) for side in (before, after))
+    piers = map(Pier, (cause.name for cause in causes), places, places[1:])
+    subjects = [Pier(None, zero, places[0]), *piers, Pier(None, zero, places[-1])]
+    return replace(table, rows=[first, *table.rows, last], total=None, subjects=subjects)

@@ -1,4 +1,4 @@
-"""Runs against the first of them, as `harness compare` sets them out."""
+"""The view of runs against the first of them, as `harness compare` sets them out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,20 +9,23 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from harness.ledger import Query
+from harness.reports.compare import tables
 from harness.reports.compare.alignment import Row
 from harness.reports.compare.comparison import Comparison, compare, load_runs
 from harness.reports.figures import calls_of
+from harness.reports.money import places
+from harness.reports.render.table import Table
 from harness.reports.selection import LOADED_WHOLE, load
-from harness.web import charts, money
-from harness.web.charts import Palette, Segment
+from harness.web import charts
 from harness.web.links import Pager
 from harness.web.visit import QUICK_TURNS, Visit
 
 MOST_COMPARED = 6
+_MOST_CHECKS = 50
 
 
 def comparison_page(visit: Visit) -> Response:
-    ledger, ticked = visit.ledger, visit.given.getlist("tick")
+    ticked = visit.given.getlist("tick")
     if len(ticked) > MOST_COMPARED:  # the list keeps the ticks, and says how many to take away
         return RedirectResponse(f"/?{urlencode([('tick', one) for one in ticked])}", 303)
     names = ticked or visit.given.getlist("run")
@@ -34,9 +37,9 @@ def comparison_page(visit: Visit) -> Response:
         return RedirectResponse(f"/compare?{urlencode([('run', one.run.id) for one in summaries])}", 303)
     if not visit.in_full(quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
         return visit.page("comparing.html", full=False, summaries=summaries)
-    ids = [one.run.id for one in summaries]
+    queries = [Query(run_id=one.run.id) for one in summaries]
     comparison = compare(
-        load_runs(lambda run, most: load(ledger, Query(run_id=run), most=most), ids, LOADED_WHOLE)
+        load_runs(lambda query, most: load(visit.ledger, query, most=most), queries, LOADED_WHOLE)
     )
     pager = visit.pager(len(comparison.listed_rows))
     return visit.page("comparison.html", view=ComparisonView(comparison, pager))
@@ -48,11 +51,27 @@ class ComparisonView:
     pager: Pager
 
     @cached_property
-    def palette(self) -> Palette:
-        return Palette(call for side in self.comparison.sides for call in calls_of(side.selection.turns))
+    def palette(self) -> charts.Palette:
+        return charts.Palette(
+            call for side in self.comparison.sides for call in calls_of(side.selection.turns)
+        )
 
     @cached_property
-    def rows(self) -> list[tuple[Row, list[Sequence[Segment]]]]:
+    def tables(self) -> dict[str, Table]:
+        """The tables of `harness compare`, by name."""
+        return {
+            "checks": tables.standings_table(self.comparison),
+            "notable": tables.checks_table(self.comparison, _MOST_CHECKS),
+            "misses": tables.misses_table(self.comparison),
+            "spread": tables.spread_table(self.comparison),
+        }
+
+    @property
+    def bridges(self) -> list[Table]:
+        return [charts.bridge(difference) for difference in self.comparison.differences]
+
+    @cached_property
+    def rows(self) -> list[tuple[Row, list[Sequence[charts.Segment]]]]:
         """The rows on this page, each with a bar for every run."""
         rows = self.pager.of(self.comparison.listed_rows)
         groups = [turns for row in rows for turns in row.turns]
@@ -61,9 +80,8 @@ class ComparisonView:
 
     @property
     def decimals(self) -> int:
-        """Those of every cost in the rows."""
-        cells = [cell for row, _ in self.rows for cell in row.cells if cell]
-        return money.places(money.mean(cell.figures.totals, cell.count) for cell in cells)
+        """The number of decimals of every cost in the rows."""
+        return places(cell.cost for row, _ in self.rows for cell in row.cells if cell)
 
     @property
     def sources(self) -> set[str]:

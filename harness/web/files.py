@@ -2,41 +2,56 @@
 
 import base64
 import hashlib
+import time
 from collections.abc import Sequence
 from importlib.resources import files
 
 from markupsafe import Markup
 
+from harness.ledger import Ledger
 from harness.reports.compare.comparison import Comparison
-from harness.reports.selecting import GroupBy, group
-from harness.reports.selection import Selection
+from harness.reports.render.blocks import Block
+from harness.reports.selection import GroupBy, Selection
+from harness.reports.show.tables import groups_table
+from harness.reports.spend.totals import Spend, series
 from harness.web.comparison import ComparisonView
 from harness.web.links import Pager
 from harness.web.rendering import render
 from harness.web.run_view import RunView
+from harness.web.time_chart import TimeChart
 
 _TURNS_DRAWN = 20
 
 
 def run_file(selection: Selection, *, limit: int | None, by: GroupBy | None, notes: Sequence[str]) -> str:
-    """Lists every turn, and draws the `limit` costliest."""
-    turns = list(enumerate(selection.turns, start=1))
-    pager, drawn = Pager.whole(len(turns)), limit or _TURNS_DRAWN
-    view = RunView.of(selection.run, turns, pager=pager, pruned=selection.pruned_turns, drawn=drawn)
-    groups = [(f"By {by}", group(selection.turns, by))] if by else []
-    return _file("run.html", view=view, links=None, chart=None, groups=groups, notes=notes)
+    """Returns the page of some turns. It lists them, and draws the `limit` costliest."""
+    drawn = sorted(selection.page(0, limit or _TURNS_DRAWN, by_cost=True), key=lambda numbered: numbered[0])
+    view = RunView.of(selection, selection.page(0, len(selection.turns)), drawn)
+    groups = [groups_table({selection.name: selection}, by, f"By {by}")] if by else []
+    return _file("run.html", view=view, chart=None, sort=None, groups=groups, notes=notes)
 
 
 def comparison_file(comparison: Comparison, *, by: GroupBy | None, notes: Sequence[str]) -> str:
     view = ComparisonView(comparison, Pager.whole(len(comparison.listed_rows)))
-    groups = [(f"{side.name} by {by}", group(side.selection.turns, by)) for side in comparison.sides if by]
+    groups = [
+        groups_table({one.name: one.billed}, by, f"{one.name} by {by}") for one in comparison.sides if by
+    ]
     return _file("comparison.html", view=view, groups=groups, notes=notes)
+
+
+def spend_file(ledger: Ledger, found: Spend, blocks: Sequence[Block]) -> str:
+    """Returns the report of `harness spend`, with a chart of its cost over time."""
+    chart = TimeChart.stacked(ledger, series(ledger, found.query, time.time_ns()), found, None)
+    return _file("report.html", title="Spend", blocks=blocks, chart=chart if found.total.turns else None)
+
+
+def report_file(title: str, blocks: Sequence[Block]) -> str:
+    """Returns any report that the terminal can print."""
+    return _file("report.html", title=title, blocks=blocks, chart=None)
 
 
 def _file(template: str, **context: object) -> str:
     style = (files("harness.web") / "static" / "page.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-    return render(
-        template, served=False, live=False, full=True, style=Markup(style), policy=policy, **context
-    )
+    return render(template, served=False, style=Markup(style), policy=policy, **context)

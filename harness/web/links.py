@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 
 from harness.ledger import Query
 from harness.reports.filters import Filters
+from harness.reports.render.table import Link
 from harness.reports.spend.totals import Slot
 
 T = TypeVar("T")
@@ -65,17 +66,33 @@ class Links:
     def changed(self, **changes: Any) -> "Links":
         return replace(self, filters=replace(self.filters, **changes))
 
+    def any(self, key: str) -> "Links":
+        """Returns the links with no filter on this key."""
+        others = [one for one in self.filters.where if one.partition("=")[0].strip(" !") != key]
+        return self.changed(where=others, label=() if key == "label" else self.filters.label)
+
     def having(self, key: str, value: str) -> "Links":
         """Returns the links with this value in place of any that the key had."""
-        others = [one for one in self.filters.where if one.partition("=")[0].strip() != key]
-        label = () if key == "label" else self.filters.label
-        return self.changed(where=[*others, f"{key}={value}"], label=label)
+        links = self.any(key)
+        return links.changed(where=[*links.filters.where, f"{key}={value}"])
 
     def having_all(self, values: Mapping[str, str]) -> "Links":
         links = self
         for key, value in values.items():
             links = links.having(key, value)
         return links
+
+    def excluding(self, key: str, values: Sequence[str]) -> "Links":
+        return self.changed(where=[*self.filters.where, *(f"{key}!={value}" for value in values)])
+
+    def following(self, link: Link) -> str:
+        """Returns the address that a table's cell leads to."""
+        links, options = self.having_all(link.where), dict(link.options)
+        if link.view in ("run", "turn"):
+            run = options.get("run") or self.filters.run or ""
+            return turn_url(run, options["turn"]) if link.view == "turn" else run_url(run)
+        scores = [*self.filters.score, *([options.pop("score")] if "score" in options else [])]
+        return links.changed(score=scores, **options).to(f"/{link.view}", by=None)
 
     def without(self, name: str, value: str) -> "Links":
         given = getattr(self.filters, name)
@@ -89,6 +106,20 @@ class Links:
             since=time_text(slot.since_ns) if slot.since_ns > query.since_ns else self.filters.since,
             until=time_text(slot.until_ns) if slot.until_ns < query.until_ns else self.filters.until,
         )
+
+
+@dataclass(frozen=True)
+class Sorting:
+    """The order of a list, and the keys that it can have."""
+
+    keys: Sequence[str]
+    key: str
+    descending: bool
+
+    def after_click(self, key: str) -> str:
+        """Returns the `sort` that a heading leads to: the other way round, or else the largest first."""
+        descending = not self.descending if key == self.key else key not in ("label", "model")
+        return "-" * descending + key
 
 
 @dataclass(frozen=True)
@@ -119,9 +150,9 @@ class Pager:
     def stop(self) -> int:
         return min(self.total, self.start + self.size)
 
-    def showing(self, index: int) -> "Pager":
-        """Returns the page that has the item at `index`."""
-        return replace(self, wanted=index // self.size + 1)
+    def showing(self, number: int) -> "Pager":
+        """Returns the page that has the item with this number, from 1."""
+        return replace(self, wanted=(number - 1) // self.size + 1)
 
     def of(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.start : self.stop]

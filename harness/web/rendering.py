@@ -1,9 +1,10 @@
-"""The templates, and what they may call."""
+"""The templates, what they may call, and how values become HTML."""
 
 import os
 import re
 import shlex
 import time
+from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
 
@@ -11,41 +12,105 @@ import jinja2
 from markupsafe import Markup
 
 from harness._settings import jaeger_link
-from harness._text import printable
+from harness._text import decimal_text, printable
 from harness.records import Turn
-from harness.reports import ranking, sources
-from harness.reports.figures import is_fine, tool_calls_of
+from harness.reports import sources
+from harness.reports.compare.checks import failed_checks
+from harness.reports.figures import SCENARIO, is_fine
 from harness.reports.filters import Filters, default_start
+from harness.reports.money import PLACES, Command, Money, Sentence, places, say
 from harness.reports.render import wording
+from harness.reports.render.blocks import fix_blocks, has_content
+from harness.reports.render.table import Bar, Table
 from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
+from harness.reports.spend.tables import group_name, score_text
 from harness.reports.spend.totals import MODE_NAMES, period
-from harness.web import charts, links, money
-from harness.web.charts import percent_of
-from harness.web.run_view import conversation_name, short_id
+from harness.web import charts, links
 
 _TRACE_SETTINGS = ("HARNESS_JAEGER_URL", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
-def _printable(value: object) -> object:
-    """Replaces what HTML escaping lets through: marks that reverse text, and what UTF-8 cannot encode."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value.replace("\r\n", "\n"))
+def render(template: str, *, served: bool = True, **context: object) -> str:
+    """Fills a template. One that is not `served` is a file, which has no links and no script."""
+    defaults = {"live": False, "full": True, "links": None, "groups": (), "notes": ()}
+    return _templates.get_template(template).render(defaults | context, served=served)
+
+
+def usd(amount: Money, decimals: int | None = None) -> Markup:
+    """Rounds an amount for the eye. The exact one goes with it, to show on hover or on request."""
+    if not amount.known:
+        return Markup.escape(amount.text())
+    exact = round(amount.known, PLACES)
+    sign = "≥" * amount.is_lower_bound + ("-" if exact < 0 else "+" * amount.signed)
+    title = f"{sign}${decimal_text(abs(exact))}"
+    return Markup('<data value="{}" title="{}">{}</data>').format(
+        decimal_text(exact), title, amount.text(decimals)
+    )
+
+
+def html(value: object) -> object:
+    """Gives what a template prints for a value, so that none can forget an amount's mark."""
+    match value:
+        case Money():
+            return usd(value)
+        case Command():
+            return Markup("<code>{}</code>").format(_plain(value.text))
+        case Sentence():
+            return Markup().join(Markup("{}").format(html(part)) for part in value.parts)
+        case str() if not isinstance(value, Markup):
+            return _plain(value)
     return value
+
+
+def _plain(text: str) -> str:
+    """Replaces what HTML escaping lets through: marks that reverse text, and what UTF-8 cannot encode."""
+    return printable(text.replace("\r\n", "\n"))
+
+
+@dataclass(frozen=True)
+class ColumnLook:
+    """What all the cells of a table's column share on the page."""
+
+    name: str
+    classes: str
+    decimals: int
+    is_what_if: bool  # all its amounts are, so the heading has the mark
+    has_falls: bool  # its bars start from the middle
+
+
+def _columns(table: Table) -> list[ColumnLook]:
+    rows, looks = table.cells, []
+    for at, column in enumerate(table.columns):
+        amounts = [value for row in rows if isinstance(value := row[at].value, Money)]
+        bars = [value for row in rows if isinstance(value := row[at].value, Bar)]
+        classes = {"num": column.is_figures, "optional": column.optional, "plot": bars, "money": amounts}
+        look = ColumnLook(
+            name=column.title,
+            classes=" ".join(name for name, holds in classes.items() if holds),
+            decimals=places(amounts),
+            is_what_if={one.what_if for one in amounts} == {True},
+            has_falls=any(bar.amount < 0 for bar in bars),
+        )
+        looks.append(look)
+    return looks
 
 
 def _first_words(turn: Turn) -> str:
     return next((passage.text[:200] for passage in transcript.exchange(turn) if passage.key == "input"), "")
 
 
-def _note(text: str) -> Markup:
-    """The page takes no options, so it names the setting that prices later turns. `Words` are code."""
-    html = money.prose(re.sub(r"(HARNESS_PRICES or )?--prices( FILE)?", "HARNESS_PRICES for the agent", text))
-    return Markup(re.sub("`([^`<]+)`", r"<code>\1</code>", str(html)))
+def _conversation_name(turn: Turn) -> str:
+    return str(turn.session or turn.attributes.get(SCENARIO) or _short_id(turn.conversation))
+
+
+def _short_id(text: str) -> str:
+    """Gives the start of a generated id. A name that the application chose stays whole."""
+    return text[:8] if re.fullmatch("[0-9a-f]{16,32}", text) else text
 
 
 def _trace_url(turn: Turn) -> str | None:
-    """None where no setting says that traces are exported."""
+    """Gives the turn's address in Jaeger, if a setting says that traces are exported."""
     return jaeger_link(quote(turn.trace_id, safe="")) if any(map(os.environ.get, _TRACE_SETTINGS)) else None
 
 
@@ -57,52 +122,51 @@ _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("harness.web"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    finalize=_printable,
+    finalize=html,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
 _templates.filters.update(
+    chat=transcript.chat,
     clock=_clock,
-    conversation_name=conversation_name,
+    columns=_columns,
+    conversation_name=_conversation_name,
     duration=wording.duration,
     exchange=transcript.exchange,
+    failed_checks=failed_checks,
+    fix_blocks=fix_blocks,
+    key_name=lambda key: key.removeprefix("tag:").replace("_", " "),
     first_words=_first_words,
+    kind=lambda value: type(value).__name__,
     model_name=wording.model_name,
     moment=wording.moment,
-    mean=money.mean,
-    note=_note,
     number=wording.count,
     passages=transcript.passages,
     percent=wording.percent,
-    plural=wording.plural,
     period=period,
-    places=money.places,
-    prose=money.prose,
-    rounded=money.rounded,
+    places=places,
+    plain=_plain,
+    plural=wording.plural,
+    score_text=score_text,
     shell_word=shlex.quote,
-    short_id=short_id,
-    trace_url=_trace_url,
-    usd=money.usd,
+    short_id=_short_id,
     source_name=sources.title,
+    step_tree=step_tree,
+    trace_url=_trace_url,
+    usd=usd,
 )
-_templates.tests["fine"] = is_fine
+_templates.tests.update(fine=is_fine, filled=has_content)
 _templates.globals.update(
     ESTIMATE_NOTE=wording.ESTIMATE_NOTE,
-    bridge=charts.bridge,
     MODE_NAMES=MODE_NAMES,
+    NO_ANSWERS=say("No text was captured. To read the answers, run with `--capture-content`."),
+    Money=Money,
     conversation_url=links.conversation_url,
     everywhere=links.Links(Filters()),
-    in_dollars=ranking.in_dollars,
-    main_causes=charts.main_causes,
+    group_name=group_name,
     month_start=lambda: links.time_text(default_start(time.time_ns())),
-    percent_of=percent_of,
+    percent_of=charts.percent_of,
     run_url=links.run_url,
-    tool_calls_of=tool_calls_of,
     turn_url=links.turn_url,
-    step_tree=step_tree,
 )
-
-
-def render(template: str, **context: object) -> str:
-    return _templates.get_template(template).render(context)

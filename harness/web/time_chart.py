@@ -6,9 +6,10 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
-from harness.ledger import Group
+from harness.ledger import TIME_KEYS, Group, Ledger
 from harness.records import Totals
-from harness.reports.spend.totals import Series, Slot
+from harness.reports.money import Money, places
+from harness.reports.spend.totals import Series, Slot, Spend, split
 from harness.web.charts import percent_of
 from harness.web.links import Links
 
@@ -19,20 +20,18 @@ _LABELS = {"hour": "{0:%H}:00", "day": "{0:%b} {0.day}", "week": "{0:%b} {0.day}
 
 
 @dataclass(frozen=True)
-class Block:
+class Layer:
     value: str | None  # None for all the other values together
     totals: Totals
-    url: str
     top: float
     height: float
 
 
 @dataclass(frozen=True)
-class Column:
+class Pillar:
     slot: Slot
     label: str  # on the axis; most columns have none
-    url: str
-    blocks: Sequence[Block]  # from the bottom up
+    layers: Sequence[Layer]  # from the bottom up
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,19 @@ class TimeChart:
     """Draws the known cost, or else tokens: on request, or if no cost is known to be above zero."""
 
     series: Series
-    links: Links
+    links: Links | None
     key: str = ""
     values: Sequence[str] = ()
     measure: str | None = None
+
+    @classmethod
+    def stacked(cls, ledger: Ledger, whole: Series, grouped: Spend, links: Links | None) -> "TimeChart":
+        """Returns the chart of a series, split among the largest of some groups by their first key."""
+        key = next((key for key in grouped.by if key not in TIME_KEYS), "")
+        # A list of groups puts unknown costs first, but the chart draws what is known.
+        largest = sorted(grouped.groups if key else (), key=lambda group: -group.totals.known_cost)
+        values = list(dict.fromkeys(group.key[key] for group in largest))[:STACKED]
+        return cls(split(ledger, whole, key, values) if values else whole, links, key, values)
 
     @property
     def in_dollars(self) -> bool:
@@ -57,12 +65,21 @@ class TimeChart:
             return f"ink-series-{self.values.index(value)}"
         return "ink-other" if self.values else "ink-series-0"
 
-    def links_of(self, group: Group) -> Links:
-        """For a group by this chart's key, or by its unit of time."""
-        if self.key in group.key:
-            return self.links.having(self.key, group.key[self.key])
+    def links_of(self, group: Group) -> Links | None:
+        """Returns the links to a group by this chart's key, or by its unit of time."""
+        if not self.links or self.key in group.key:
+            return self.links and self.links.having(self.key, group.key[self.key])
         slot = next(slot for slot in self.series.slots if slot.name == group.key[self.series.unit])
         return self.links.during(slot, self.series.by_time.query)
+
+    def url(self, slot: Slot, layer: Layer | None = None) -> str:
+        """Returns the address of the turns behind a bar, or behind one layer of it."""
+        if not self.links:
+            return ""
+        links = self.links.during(slot, self.series.by_time.query)
+        if layer and layer.value is not None:
+            return links.having(self.key, layer.value).turns
+        return (links.excluding(self.key, self.values) if layer else links).turns
 
     @cached_property
     def grid(self) -> list[Decimal]:
@@ -82,27 +99,29 @@ class TimeChart:
         return [f"${line:,.{max(decimals, 2) if line and decimals else 0}f}" for line in self.grid]
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def decimals(self) -> int:
+        return places(Money.of(slot.total.totals) for slot in self.series.slots)
+
+    @cached_property
+    def columns(self) -> list[Pillar]:
         slots = self.series.slots
         stride = -(-len(slots) // _MOST_LABELS)
         return [self._column(slot, labelled=index % stride == 0) for index, slot in enumerate(slots)]
 
     @property
     def has_rest(self) -> bool:
-        return any(block.value is None for column in self.columns for block in column.blocks)
+        return any(layer.value is None for column in self.columns for layer in column.layers)
 
-    def _column(self, slot: Slot, *, labelled: bool) -> Column:
-        links = self.links.during(slot, self.series.by_time.query)
+    def _column(self, slot: Slot, *, labelled: bool) -> Pillar:
         parts: list[tuple[str | None, Totals]] = [(v, slot.parts[v]) for v in self.values if v in slot.parts]
         if self._size(slot.rest) > 0:
             parts.append((None, slot.rest))
-        blocks, top = [], 100.0
+        layers, top = [], 100.0
         for value, totals in parts:
             top -= (height := percent_of(max(self._size(totals), Decimal(0)), self.grid[0]))
-            url = links.turns if value is None else links.having(self.key, value).turns
-            blocks.append(Block(value, totals, url, round(top, 3), height))
+            layers.append(Layer(value, totals, round(top, 3), height))
         label = _LABELS[self.series.unit].format(datetime.fromtimestamp(slot.since_ns // 10**9))
-        return Column(slot, label if labelled else "", links.turns, blocks)
+        return Pillar(slot, label if labelled else "", layers)
 
     def _size(self, totals: Totals) -> Decimal:
         return totals.known_cost if self.in_dollars else Decimal(totals.known_tokens)

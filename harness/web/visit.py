@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
@@ -12,9 +13,9 @@ from starlette.responses import HTMLResponse, Response
 
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
-from harness.reports.filters import MODES, Filters, default_start
+from harness.reports.filters import MODES, FilterError, Filters, default_start, in_one_mode
 from harness.reports.render.table import Table
-from harness.web.links import Links, Pager, time_text
+from harness.web.links import Links, Pager, Sorting, time_text
 from harness.web.rendering import render
 
 QUICK_TURNS = 600  # so many are loaded and analysed while the reader waits
@@ -50,9 +51,10 @@ class Visit:
             raise HTTPException(400, f"{name} is {text[:40]!r}. Give one of: {', '.join(choices)}.")
         return text or None
 
-    def sort(self, keys: Sequence[str]) -> str:
-        """Returns one of the keys, with `-` in front for descending. The default is the newest first."""
-        return self.choice("sort", [sign + key for key in keys for sign in ("", "-")]) or "-started"
+    def sort(self, keys: Sequence[str], default: str = "-started") -> Sorting:
+        """Reads one of the keys, with `-` in front for descending."""
+        text = self.choice("sort", [sign + key for key in keys for sign in ("", "-")]) or default
+        return Sorting(keys, text.lstrip("-"), text.startswith("-"))
 
     def pager(self, total: int, size: int = _ROWS_PER_PAGE) -> Pager:
         text = self.given.get("page", "1")
@@ -84,19 +86,23 @@ class Visit:
         try:
             query = links.filters.query(self.ledger)
             query.check()  # it refuses some keys, and that is no fault of the ledger's
+        except FilterError as error:
+            raise UnclearFilter(links, error.field, f"{error.field.capitalize()} {error.problem}") from None
         except HarnessError as error:
-            message = re.sub(r"(?<![\w'])--(?=[a-z])", "", str(error))
-            raise UnclearFilter(links, message.split()[0], message) from None
+            self.ledger.page_of_runs(0, 1)  # raises too if the fault is the ledger's, not a filter's
+            raise UnclearFilter(links, "where", str(error)) from None
         return query
 
     def traffic(self, **options: str | None) -> tuple[Links, Query]:
         """Returns the selection with the defaults of `harness spend` written out, so that links keep them."""
         links = self.links(**options)
         filters, query = links.filters, self.query(links)
-        if not (filters.since or filters.run):
+        if not (filters.since or filters.run or filters.conversation):
             until_ns = query.until_ns if filters.until else time.time_ns()
             links = links.changed(since=time_text(default_start(until_ns)))
-        links = links.changed(mode=filters.mode or "live")
+        query, _ = in_one_mode(self.ledger, self.query(links))
+        mode = query.mode or min(self.find_run(query.run_id or "").modes, default="live")
+        links = links.changed(mode=mode)
         return links, self.query(links)
 
     def _filters(self) -> Filters:
@@ -108,10 +114,12 @@ class Visit:
             until=self.text("until"),
             label=self._several("label"),
             run=self.text("run"),
+            conversation=self.text("conversation"),
             where=self._several("where"),
             mode=self.choice("mode", MODES),
             failed=self._is_on("failed"),
             failed_tool=self.given.get("failed_tool"),
+            repeated=self._is_on("repeated"),
             trace=self.text("trace"),
             text=self.text("text"),
             score=self._several("score"),
@@ -140,10 +148,9 @@ class Visit:
         kept = [(key, value) for key, value in self.given.multi_items() if key not in changes]
         return "?" + urlencode([*kept, *(item for item in changes.items() if item[1] is not None)])
 
-    def page(self, template: str, *, live: bool = False, full: bool = True, **context: object) -> Response:
+    def page(self, template: str, **context: Any) -> Response:
         """Fills a template. A `live` page follows the ledger; one that is not `full` fetches the rest."""
-        defaults = {"served": True, "groups": (), "notes": ()}
-        return HTMLResponse(render(template, live=live, full=full, link=self.link, **defaults | context))
+        return HTMLResponse(render(template, link=self.link, **context))
 
 
 def download(name: str, table: Table) -> Response:
