@@ -56,8 +56,3 @@ filter_options = options(
     turn_options,
     click.option("--text", metavar="WORDS", help="Only turns whose captured text has all these words."),
 )
-
-
-def narrowing(typed: str) -> list[str]:
-    """A note for whoever gets the output and never saw the command that wrote it."""
-    return [f"Only the turns selected by {typed} are counted."] if typed else []

@@ -16,7 +16,7 @@ from harness._text import printable
 from harness.errors import HarnessError
 from harness.ledger import Ledger
 from harness.reports.render.blocks import Block, blocks_as_markdown, print_blocks
-from harness.reports.render.table import Table, csv_text
+from harness.reports.render.table import Table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +54,7 @@ class Output:
         self,
         *,
         document: Callable[[], object],
-        rows: Callable[[], Table | Sequence[dict[str, object]]],
+        rows: Callable[[], Table],
         page: Callable[[int | None], Sequence[Block]],
         notes: Sequence[str] = (),
     ) -> None:
@@ -65,8 +65,7 @@ class Output:
         if self.as_json:
             print_json(document())
         elif self.as_csv:
-            table = rows()
-            click.echo((table.csv() if isinstance(table, Table) else csv_text(table)).encode(), nl=False)
+            click.echo(rows().csv().encode(), nl=False)
             for note in notes:
                 click.echo(printable(note), err=True)
         elif self.as_markdown:

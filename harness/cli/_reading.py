@@ -10,7 +10,6 @@ from harness._text import printable
 from harness.cli._filters import conversation_option, since_option, until_option, where_option
 from harness.cli._output import Output, open_ledger, options, output_options, write_file
 from harness.errors import HarnessError
-from harness.reports.compare.gate import read_baseline
 from harness.reports.figures import has_captured_text
 from harness.reports.filters import Filters, choose
 from harness.reports.selection import GroupBy, Selection, load, priced
@@ -68,6 +67,8 @@ class Reading:
 
             prices = Prices(self.prices, price_as=self.price_as)
         if name and is_baseline(name):
+            from harness.reports.compare.gate import read_baseline  # as does `compare`
+
             return priced(read_baseline(Path(name)), prices), []
         query, notes = choose(ledger := open_ledger(), name, self.filters)
         found = load(ledger, query, most=most, prices=prices)

@@ -17,6 +17,7 @@ from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.tables import comparison_report
 from harness.reports.figures import Figures
+from harness.reports.money import Money
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import print_blocks
 from harness.reports.render.table import text
@@ -103,7 +104,7 @@ def _run_all(runner: Runner, conversations: Sequence[Conversation], repeats: int
         turns = runner.converse(conversation, repeat if repeats > 1 else None)
         figures, scores = Figures.of(turns), [score for turn in turns for score in turn.scores.values()]
         ended = cells.stop_reasons(figures.stop_reasons)
-        spent = f"{figures.totals.known_tokens:,} tokens  {wording.cost(figures.totals)}"
+        spent = f"{figures.totals.known_tokens:,} tokens  {Money.of(figures.totals)}"
         checks = f"  {sum(scores)}/{len(scores)} checks passed"
         out.print(
             text(

@@ -105,11 +105,12 @@ class CostChange:
         priced = _largest_first(one for one in moved if one.name != UNPRICED)
         largest = max((abs(one.cost_usd) for one in priced), default=0) or _ONE
         smaller = priced[most:] if most and len(priced) > most + 1 else []
+        listed = [*priced[: len(priced) - len(smaller)], *(one for one in moved if one.name == UNPRICED)]
         known = "known " if self.causes and not self.comparable else ""
         cost_column = Column(f">{known}cost", f"{known.replace(' ', '_')}cost_usd")
         headings = Column("cause", "cause"), Column(">tokens", "tokens", optional=True), cost_column, ""
-        table = Table(headings, title=title, subjects=[one for one in moved if one not in smaller])
-        for one in (one for one in moved if one not in smaller):
+        table = Table(headings, title=title, subjects=listed)
+        for one in listed:
             name = Cell(one.title, link=Link("cache") if one.name == "caching" else None, name=one.name)
             cost, bar = self._signed(one.cost_usd), Bar(float(one.cost_usd / largest))
             figures = (Cell(cost, "unsure"), "") if one.models else (cost, Cell(bar, tone_of(bar.amount)))

@@ -12,7 +12,6 @@ from harness.records import Cycle, ModelCall, Run, Step, ToolCall, Totals, Turn
 from harness.reports.figures import ToolUse, calls_of, versions
 from harness.reports.render import wording
 from harness.reports.savings import misses as cache
-from harness.reports.savings.findings import Finding
 from harness.reports.selection import Selection
 
 Document = dict[str, Any]
@@ -57,7 +56,7 @@ def run(selection: Selection, *, limit: int | None = None, notes: Sequence[str] 
         "versions": versions(turns),
         "tools": tools(summary.tools),
         "cache_misses": [one.document() for one in summary.misses],
-        "findings": [finding(one) for one in selection.findings],
+        "findings": [one.document() for one in selection.findings],
         "turns": [_turn(turn) for _, turn in selection.listed(limit)],
     }
 
@@ -78,10 +77,6 @@ def tools(uses: Mapping[str, ToolUse]) -> list[Document]:
         }
         for name, use in uses.items()
     ]
-
-
-def finding(found: Finding) -> Document:
-    return found.document()
 
 
 def groups(found: Sequence[Group]) -> list[Document]:

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from harness.ledger import CHARGE_PREFIX, Group, paid_rates, shares_of, sources_of
-from harness.records import BASE_SOURCES, MILLION, ModelCall, Step, Totals
-from harness.reports.money import PLACES as PLACES
+from harness.records import BASE_SOURCES, MILLION, ModelCall, Step
 from harness.reports.money import Money
-from harness.reports.render import wording
 
 OUTPUTS = ("output", "reasoning")  # "output" leaves the reasoning out
 
@@ -100,77 +98,3 @@ def input_by_source(calls: Iterable[ModelCall]) -> Counter[str]:
     for call in calls:
         tokens.update(sources_of(call))
     return tokens
-
-
-def tokens_by_source(calls: Iterable[ModelCall]) -> Counter[str]:
-    """The input by source, then the output and the reasoning."""
-    calls = list(calls)
-    usage = Totals.of(calls).known_usage
-    outputs = Counter(output=usage.output_tokens - usage.reasoning_tokens, reasoning=usage.reasoning_tokens)
-    return input_by_source(calls) + outputs
-
-
-def input_cost(call: ModelCall, tokens: int | float) -> Decimal:
-    """The cost of some of a call's input, at the average rate that the call paid, cache included."""
-    if not ((rates := paid_rates(call)) and call.usage and call.usage.input_tokens):
-        return Decimal(0)
-    return round(rates.input_cost(call.usage) * Decimal(tokens) / call.usage.input_tokens, PLACES)
-
-
-def cost_by_source(calls: Iterable[ModelCall]) -> dict[str, Decimal]:
-    """The known cost by input source, output, reasoning and charge. The parts add up to it exactly."""
-    costs: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for call in calls:
-        if call.usage is None or call.cost_usd is None:
-            continue
-        sources, usage = sources_of(call), call.usage
-        parts = [(source, input_cost(call, tokens)) for source, tokens in sources.items()]
-        parts += [(charge.name, charge.cost_usd or Decimal(0)) for charge in call.charges]
-        if call.rates:
-            reasoning = call.rates.output * usage.reasoning_tokens / MILLION
-            parts.append(("output", call.rates.output * usage.output_tokens / MILLION - reasoning))
-            parts += [("reasoning", reasoning)] if usage.reasoning_tokens else []
-        if rest := call.cost_usd - sum(cost for _, cost in parts):  # what rounding left over
-            parts.append((max(sources, key=sources.__getitem__, default="unattributed"), rest))
-        for name, cost in parts:
-            costs[name] += cost
-    return dict(costs)
-
-
-@dataclass(frozen=True)
-class Share:
-    source: str
-    tokens: int | None  # None for a charge
-    known_cost: Decimal
-    complete: bool  # False: the source also has a part whose cost is unknown
-    share: float | None  # of the cost if all of that is known, else of the tokens
-
-    @property
-    def cost(self) -> str:
-        return wording.at_least(self.known_cost, complete=self.complete)
-
-
-def shares(calls: Iterable[ModelCall]) -> list[Share]:
-    """Every source and charge, the largest share first."""
-    calls = list(calls)
-    totals, tokens, costs = Totals.of(calls), tokens_by_source(calls), cost_by_source(calls)
-    unpriced = [call for call in calls if call.cost_usd is None]
-    charges = dict.fromkeys(charge.name for call in calls for charge in call.charges)
-    unsure = {*tokens_by_source(unpriced), *(charge.name for call in unpriced for charge in call.charges)}
-
-    def share(source: str) -> float | None:
-        if totals.complete and totals.known_cost:
-            return float(costs.get(source, 0) / totals.known_cost)
-        return tokens[source] / tokens.total() if source in tokens else None
-
-    found = [
-        Share(
-            source,
-            tokens.get(source),
-            costs.get(source, Decimal(0)),
-            source not in unsure and not totals.calls_without_usage,
-            share(source),
-        )
-        for source in {**tokens, **charges, **{name: cost for name, cost in costs.items() if cost}}
-    ]
-    return sorted(found, key=lambda one: -(one.share or 0))

@@ -16,7 +16,7 @@ from harness._text import one_line
 from harness._yaml import Value
 from harness.errors import HarnessError
 from harness.records import ToolCall, Totals, Turn
-from harness.reports.render import wording
+from harness.reports.money import Money
 
 ANY_TOOL = "*"
 
@@ -235,7 +235,7 @@ def _max_cycles(limit: int, answer: Answer) -> str | None:
 def _max_cost_usd(limit: Decimal, answer: Answer) -> str | None:
     totals = answer.totals
     if totals.known_cost > limit:
-        return f"The turn cost {wording.cost(totals)}, more than ${limit:f}."
+        return f"The turn cost {Money.of(totals)}, more than ${limit:f}."
     if not totals.complete:
         return f"The turn's cost is not fully known, so it may be over ${limit:f}. `harness show` says why."
     return None

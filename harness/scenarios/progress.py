@@ -10,6 +10,7 @@ from rich.text import Text
 from harness._text import printable
 from harness.records import Event, ModelCall, ToolCall
 from harness.reports.figures import is_fine
+from harness.reports.money import Money
 from harness.reports.render import wording
 from harness.reports.render.table import text
 from harness.scenarios.checks import Answer, Expectation, misspelt_tools
@@ -90,7 +91,7 @@ def _detail(event: Event) -> Text:
     if isinstance(record, ModelCall):
         usage, reason = record.usage, record.error_type or record.stop_reason or ""
         tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "usage unknown"
-        figures = f"{tokens}  {wording.money(record.cost_usd)}  {wording.duration(record.seconds)}"
+        figures = f"{tokens}  {Money.exactly(record.cost_usd)}  {wording.duration(record.seconds)}"
         return text(f"{reason}  {figures}", "dim" if is_fine(reason) else "red")
     return text(
         event.subject

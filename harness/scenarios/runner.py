@@ -29,7 +29,6 @@ from harness.models import explain
 from harness.models.identity import identify
 from harness.records import Event, Run, Turn
 from harness.reports.figures import EXPECTED_TOOLS, OPENING, REPEAT, SCENARIO, totals_of
-from harness.reports.render import wording
 from harness.reports.render.blocks import Notes, print_blocks
 from harness.reports.render.table import text
 from harness.reports.selection import Selection
@@ -188,7 +187,7 @@ class Runner:
         self._console.print()
         print_blocks(
             self._console,
-            [cycles_table(self._turns), Notes(wording.notes(self._turns) if with_notes else [])],
+            [cycles_table(self._turns), Notes(self.selection.notes if with_notes else [])],
         )
 
     def print_checks(self) -> None:

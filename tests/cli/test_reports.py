@@ -59,7 +59,8 @@ def test_no_figure_is_cut_short_on_a_narrow_terminal(two_runs, monkeypatch, argu
     monkeypatch.setenv("COLUMNS", "80")
     lines = harness(*arguments).stdout.splitlines()
 
-    assert max(map(len, lines)) <= 80
+    findings = next((at for at, line in enumerate(lines) if line.startswith("Findings")), None)
+    assert max(map(len, lines[:findings])) <= 80  # a finding's code is never wrapped
     assert "$0.009578" in " ".join(lines)
     assert not [line for line in lines if "…" in line and "chat" not in line and "turn" not in line]
 

@@ -14,8 +14,8 @@ from harness.errors import HarnessError
 from harness.ledger import Query, ScoreTest, bounds_of, conditions, schema, store
 from harness.records import Charge, Score, Totals, Usage
 from harness.reports.figures import Figures, tool_use
-from harness.reports.overview import overview
-from harness.reports.sources import cost_by_source, input_by_source
+from harness.reports.selection import load
+from harness.reports.sources import input_by_source, sources_in
 from tests.conftest import ROOT
 from tests.ledger.made import PROD, add, at, call, tool, traffic, turn
 
@@ -80,12 +80,11 @@ def test_sources_add_up_to_the_total_and_the_figures_need_no_records(ledger):
     calls, whole = [one for top in turns for one in top.calls()], Query(run_id=PROD.id)
 
     assert found(ledger, Query(), ["source", "agent"]) == found(ledger, whole, ["source", "agent"])
-    sources = overview(ledger, ledger.find("last"), whole, latest=0).sources
-    assert sum(cost for _, cost in sources.values()) == Totals.of(calls).known_cost
-    assert {name: tokens for name, (tokens, _) in sources.items() if tokens} == input_by_source(calls)
-    assert {name: cost for name, (_, cost) in sources.items()} == pytest.approx(
-        cost_by_source(calls), abs=Decimal("1e-6")
-    )
+    summary = load(ledger, whole, most=0).summary
+    costs = {name: one.cost.known for name, one in summary.sources.items()}
+    assert sum(costs.values()) == Totals.of(calls).known_cost
+    assert summary.input_tokens == input_by_source(calls)
+    assert costs == {name: one.cost.known for name, one in sources_in(calls).items()}
     figures, activity = vars(Figures.of(turns)), vars(ledger.activity(whole))
     assert activity.pop("resent_cost_usd") == pytest.approx(
         figures.pop("resent_cost_usd"), abs=Decimal("1e-6")

@@ -45,7 +45,9 @@ def test_reasoning_and_charges_are_causes_of_their_own():
     plain, thinking = call(Usage(100, 100)), call(Usage(100, 500, reasoning_tokens=400), charges=SEARCHES)
     comparison = compare([run("A", [plain]), run("B", [thinking])])
 
-    assert {cause.name: cause.cost_usd for cause in comparison.differences[0].causes if cause.cost_usd} == {
+    assert {
+        cause.name: cause.cost_usd for cause in comparison.differences[0].change.causes if cause.cost_usd
+    } == {
         "web_searches": Decimal("0.03"),
         "reasoning": Decimal("0.004"),
     }

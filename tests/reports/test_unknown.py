@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from harness.records import Totals, Usage
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.gate import Gate
-from harness.reports.render import wording
 from harness.reports.savings.findings import findings
 from harness.reports.show.tables import sources_table
 from harness.reports.sources import sources_in
@@ -30,14 +29,14 @@ def test_no_comparison_states_a_change_in_cost(whole, partial, swap):
     comparison = compare(runs[::-1] if swap else runs)
     (difference,) = comparison.differences
 
-    assert (difference.cost_usd, difference.causes, comparison.in_dollars) == (None, [], False)
+    assert (difference.cost_usd, difference.change.causes, comparison.in_dollars) == (None, [], False)
     assert "is unknown" in comparison.headline
     assert not any(claim in comparison.headline for claim in ("%", "the same", "less"))
     for row in (*comparison.rows, *comparison.listed_rows):
         cells = [cell for cell in row.cells if cell]
         for cell in cells:
             if not cell.figures.totals.complete:
-                assert all(text == "unknown" or text[0] == "≥" for text in (cell.cost, cell.resent_cost))
+                assert str(cell.cost) == "unknown" or str(cell.cost)[0] == "≥"
                 assert not any(other.change and other.change.cost_usd is not None for other in cells)
     assert Gate.parse("1000000%").failures(comparison)[0].startswith("B cannot be checked")
     assert 'class="down" data-figure="change"' not in comparison_file(comparison, by=None, notes=[])
@@ -96,4 +95,4 @@ def test_a_saving_with_an_unknown_part_is_given_in_tokens():
 def test_the_notes_give_each_reason_once():
     calls = [unpriced(call(Usage(1, 1)), reason) for reason in ("No rate.", "No fee.", "No rate.")]
 
-    assert wording.notes(run("A", calls).turns)[1:] == ["No rate.", "No fee."]
+    assert run("A", calls).notes[1:] == ["No rate.", "No fee."]

@@ -7,8 +7,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from harness.cost.repricing import rewritten
 from harness.ledger import Ledger
-from harness.reports.rewriting import with_calls
 from tests.collector import attributes, http_collector
 from tests.command_line import harness
 
@@ -120,6 +120,6 @@ def test_an_import_ignores_the_spans_of_scores(exporting, collector, tmp_path):
 
     assert len(evaluations(collector)) == 1
     (imported,) = Ledger(tmp_path / "home" / "ledger.db").turns(seen.harness.run_id)
-    on_spans = with_calls(turn, lambda call: replace(call, shape=""))  # shapes are not exported
+    on_spans = rewritten(turn, on_call=lambda call: replace(call, shape=""))  # shapes are not exported
     assert (imported.cycles, imported.nodes) == (on_spans.cycles, ())
     assert "Skipped" not in said

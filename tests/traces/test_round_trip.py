@@ -12,7 +12,7 @@ from strands.multiagent import GraphBuilder
 from strands.types.exceptions import ContextWindowOverflowException
 
 from harness import models
-from harness.reports.rewriting import with_calls
+from harness.cost.repricing import rewritten
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.command_line import harness, harness_json
 from tests.observed import HAIKU, agent_with, answer_then_spend, use
@@ -33,7 +33,7 @@ def export(tmp_path, monkeypatch):
 
 def exported(seen):
     """The shapes of requests stay off the spans."""
-    return [with_calls(turn, lambda call: replace(call, shape="")) for turn in seen.turns]
+    return [rewritten(turn, on_call=lambda call: replace(call, shape="")) for turn in seen.turns]
 
 
 def busy_turn(seen):

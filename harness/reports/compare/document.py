@@ -7,7 +7,7 @@ from harness.reports.compare.alignment import Row
 from harness.reports.compare.checks import Check, Question, Standing
 from harness.reports.compare.comparison import Comparison
 from harness.reports.compare.difference import Difference, Side
-from harness.reports.documents import Document, finding, run_identity, spend
+from harness.reports.documents import Document, run_identity, spend
 from harness.reports.figures import Figures
 from harness.reports.money import PLACES
 from harness.reports.render import wording
@@ -59,7 +59,7 @@ def _side(side: Side) -> Document:
         **run_identity(side.selection.run),
         **_figures(side.figures),
         "repeats": [spend(totals) for totals in side.repeats],
-        "findings": [finding(one) for one in side.billed.findings],
+        "findings": [one.document() for one in side.billed.findings],
         "sampled_turns": len(side.selection.turns) if side.selection.sampled else None,
         "checks": _standing(side.standing),
         "scores": {name: asdict(rate) for name, rate in side.scores.items()},

@@ -25,7 +25,7 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _BAR_WIDTH = 16
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
-Tone = str  # "", or one of these
+Tone = str  # one of these, which every output knows, or a style for the terminal alone
 _STYLES = {"strong": "bold", "quiet": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
 
 
@@ -190,7 +190,10 @@ class Table:
             marks = any(one.is_lower_bound for one in amounts), any(one.what_if for one in amounts)
             values = [cell.value if cell.name is None else cell.name for cell in cells]
             lines.append([*values, *(str(mark).lower() for mark in marks)])
-        return _csv_lines(lines)
+        out = io.StringIO()
+        csv.writer(out, lineterminator="\n").writerows(map(_csv_value, line) for line in lines)
+        # Without the mark, Excel reads other scripts as mojibake.
+        return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
 
     def _column(self, at: int) -> Column:
         heading = self.headings[at]
@@ -242,17 +245,6 @@ def markdown(content: str) -> str:
     """Escapes text, and puts a zero-width space wherever a pull request would make a link or a mention."""
     escaped = _MARKDOWN.sub(r"\\\1", " ".join(printable(content).split()))
     return _MENTION.sub("\\1\u200b", escaped)
-
-
-def csv_text(rows: Sequence[dict[str, object]]) -> str:
-    return _csv_lines([list(rows[0]) if rows else [], *(list(row.values()) for row in rows)])
-
-
-def _csv_lines(lines: Iterable[Sequence[object]]) -> str:
-    out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(map(_csv_value, line) for line in lines)
-    # Without the mark, Excel reads other scripts as mojibake.
-    return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
 
 
 def _csv_value(value: object) -> object:

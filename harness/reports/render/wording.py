@@ -5,27 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
-from harness.records import ModelCall, Totals, Turn
-from harness.reports.money import UNKNOWN as UNKNOWN
-from harness.reports.money import Money, joined, say
+from harness.records import ModelCall, Totals
+from harness.reports.money import UNKNOWN, joined, say
 
 ESTIMATE_NOTE = "Input sources are estimates; in each call they add up to the billed input."
-
-
-def money(amount: Decimal | None) -> str:
-    return str(Money.exactly(amount))
-
-
-def signed_money(amount: Decimal | None) -> str:
-    return str(Money.change(amount))
-
-
-def at_least(known: Decimal, *, complete: bool) -> str:
-    return str(Money(known, complete))
-
-
-def cost(totals: Totals, divisor: int = 1) -> str:
-    return str(Money.of(totals) / divisor)
 
 
 def count(number: int | None) -> str:
@@ -113,13 +96,3 @@ def marks(modes: Iterable[str], priced_as: Iterable[str]) -> list[str]:
         )
         found.append(say(what_if, names))
     return found
-
-
-def notes(turns: Iterable[Turn]) -> list[str]:
-    """The marks of these turns, and what their cost leaves out."""
-    turns = list(turns)
-    calls = [call for turn in turns for call in turn.calls()]
-    modes = {"replay" for call in calls if call.replay} | {turn.mode for turn in turns}
-    gap = missing(Totals.of(calls))
-    priced_as = {call.priced_as for call in calls if call.priced_as}
-    return [*marks(modes, priced_as), *([gap] if gap else []), *unpriced(calls)]

@@ -25,7 +25,8 @@ SLIGHT = 0.01  # the share of turns that may be pruned, or of calls that may be 
 # A change in the code moves the same traffic between the values of these, so they do not group like turns.
 UNLIKE_KEYS = (*PART_KEYS, "model", "version", "cache_miss", "stop_reason", "run", "conversation", "trace_id")
 _GROUPS_COMPARED = 5000
-_TAGS_TRIED, _TURNS_READ_TO_TRY = 8, 20_000
+QUICK_TURNS = 20_000  # so many can be grouped by any key unasked
+_TAGS_TRIED = 8
 _FEW = 3  # so many groups may come or go as changes in volume; more are one crowd that turns over
 _LATE_START = 0.05  # of the period before, within which the ledger may begin
 _ASIDE = "outside_turn"  # the stop reason of spend outside any turn
@@ -254,7 +255,7 @@ def _paired(keys: Sequence[str], old: _Stored | Saved, new: _Stored) -> list[_Pa
     )
     return [
         (dict(zip(keys, values, strict=True)), first, second)
-        for values in (firsts | seconds if keys else ())
+        for values in ({**firsts, **seconds} if keys else ())
         if (first := firsts.get(values, no_first)) and (second := seconds.get(values, no_second))
     ]
 
@@ -288,7 +289,7 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         uneven = second.totals.known_cost - second.turns * (own_mean + rise)
         return abs(uneven) + abs((second.turns - first.turns * growth) * (own_mean - mean))
 
-    is_small = before.turns + after.turns <= _TURNS_READ_TO_TRY
+    is_small = before.turns + after.turns <= QUICK_TURNS
     tags = [
         f"tag:{tag}" if tag in (*UNLIKE_KEYS, *TIME_KEYS, "user", "agent", "label", "mode") else tag
         for tag in ledger.tag_names()

@@ -18,7 +18,16 @@ from harness.reports import documents
 from harness.reports.documents import Document
 from harness.reports.money import Money
 from harness.reports.sources import Source, Sources
-from harness.reports.spend.against import UNLIKE_KEYS, Move, Portion, Saved, SpendChange, Values, sources_by
+from harness.reports.spend.against import (
+    QUICK_TURNS,
+    UNLIKE_KEYS,
+    Move,
+    Portion,
+    Saved,
+    SpendChange,
+    Values,
+    sources_by,
+)
 from harness.reports.spend.tables import movers
 from harness.reports.spend.totals import Projection, Spend
 
@@ -31,7 +40,8 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
 def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected: str) -> Document:
     """The report, with the sources that a later `--against` needs. `selected` is the filters as typed."""
     are_like = all(canonical(key) not in (*UNLIKE_KEYS, *TIME_KEYS) for key in found.by)
-    is_short = len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
+    is_quick = found.total.turns <= QUICK_TURNS or ledger.is_summed(found.query, found.by)
+    is_short = is_quick and len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
     sources = sources_by(ledger, found.query, []) | (
         sources_by(ledger, found.query, found.by) if are_like and is_short else {}
     )
