@@ -235,3 +235,20 @@ def test_workers_on_one_pipe_write_whole_lines_for_long_turns_and_scores(python,
     (tmp_path / "log").write_text(done.stdout)
     harness("import", tmp_path / "log")
     assert [turn["scores"] for turn in harness_json("turns", "--label", "fleet")] == [{"helpful": True}] * 4
+
+
+def test_strands_own_spans_leave_before_the_answer_too(python):
+    text = """
+    from strands.telemetry import StrandsTelemetry
+    StrandsTelemetry().setup_otlp_exporter()
+    turn(Harness(native_spans=True))
+    os._exit(0)
+    """
+    with http_collector() as collector:
+        python(program(text), AWS_LAMBDA_FUNCTION_NAME="f", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
+
+    assert {span.name.split()[0] for span in collector.spans} == {
+        "invoke_agent",
+        "execute_event_loop_cycle",
+        "chat",
+    }

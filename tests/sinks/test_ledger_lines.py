@@ -1,11 +1,15 @@
 """When the ledger goes to standard output, and what its processes are told to share."""
 
+import asyncio
 import json
+import time
 
 import pytest
+from strands.multiagent import GraphBuilder
 
 from harness import Budget, Harness, HarnessError
-from tests.observed import agent_with, use
+from harness.testing import ScriptedModel
+from tests.observed import agent_with, call_model, use
 
 LAMBDA = {"AWS_LAMBDA_FUNCTION_NAME": "support"}
 AGENTCORE = {
@@ -71,3 +75,51 @@ def test_there_are_no_ledger_metrics_to_read(with_variables):
     with_variables(LAMBDA)
     with Harness() as harness, pytest.raises(HarnessError, match="no ledger to read"):
         harness.ledger_metrics()
+
+
+def a_graph(harness):
+    builder = GraphBuilder()
+    builder.add_node(agent_with("Hi"), "only")
+    harness.attach(builder.build())("Hello")
+
+
+def a_failure(harness):
+    with pytest.raises(ValueError, match="refused"):
+        agent_with(ValueError("refused"), hooks=[harness])("Hello")
+
+
+def a_stream_that_is_left_at_its_result(harness):
+    async def read():
+        async for event in agent_with("Hi", hooks=[harness]).stream_async("Hello"):
+            if "result" in event:
+                return
+
+    asyncio.run(read())
+
+
+def a_direct_tool_call(harness):
+    agent = agent_with(hooks=[harness])
+    agent.tool.echo(text="Hi")
+
+
+def a_call_outside_any_agent(harness):
+    harness.attach_all()
+    asyncio.run(call_model(ScriptedModel(["Hi"])))
+
+
+@pytest.mark.parametrize(
+    "work",
+    [a_graph, a_failure, a_stream_that_is_left_at_its_result, a_direct_tool_call, a_call_outside_any_agent],
+)
+def test_every_kind_of_turn_is_delivered_before_it_returns(work):
+    class Slow:
+        def emit(self, event):
+            if event.name == "turn_end" and not event.nested:
+                time.sleep(0.1)
+                delivered.append(event)
+
+    delivered = []
+    with Harness(sinks=[Slow()], flush_each_turn=True, ledger=False, strict=True) as harness:
+        work(harness)
+
+        assert len(delivered) == 1
