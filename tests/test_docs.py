@@ -47,7 +47,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 def test_the_commands_for_comparing_run_on_the_demo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command_line.harness("demo")
-    for line in "".join(blocks(DOCS / "comparing.md", "sh")).splitlines():
+    for line in "".join(blocks(DOCS / "checks.md", "sh")).splitlines():
         assert command_line.harness(*shlex.split(line)[1:]).stdout
 
 

@@ -39,6 +39,13 @@ option_option = click.option(
 _OPTIONS = (
     agent_option,
     option_option,
+    click.option(
+        "--with",
+        "changes",
+        metavar='"FLAGS"',
+        multiple=True,
+        help='Change the agent by the code that `whatif FLAGS` prints, as in --with "--cache 5m".',
+    ),
     click.option("--label", help="A short name for this run."),
     click.option("--max-cycles", type=_COUNT, metavar="N", help="Stop a turn after this many cycles."),
     click.option("--max-total-tokens", type=_COUNT, metavar="N", help="Stop a turn after this many tokens."),
@@ -89,6 +96,7 @@ class Driving:
 
     agent: str
     options: Sequence[str]
+    changes: Sequence[str]
     label: str | None
     max_cycles: int | None
     max_total_tokens: int | None
@@ -103,6 +111,7 @@ class Driving:
 
     def plans(self, models: Sequence[str | None], *, can_ask: bool) -> list[Plan]:
         """A plan for each model. Whatever is wrong with an option is found before any of them runs."""
+        from harness.cli.whatif import patcher
         from harness.cost.prices import Prices
         from harness.scenarios.agents import AgentSource
         from harness.scenarios.runner import Plan
@@ -123,5 +132,15 @@ class Driving:
         }
         given = {name: limit for name, limit in limits.items() if limit}
         source = AgentSource(self.agent, self.options)
-        makers = [source.maker(model, self.record, warn) for model in models]
-        return [Plan(maker, not source.is_factory, given, self.yes, can_ask, options) for maker in makers]
+        return [
+            Plan(
+                patches={flags: patcher(flags) for flags in self.changes},
+                make_agent=source.maker(model, self.record, warn),
+                reuses_agent=not source.is_factory,
+                limits=given,
+                approve_all=self.yes,
+                can_ask=can_ask,
+                harness_options=options,
+            )
+            for model in models
+        ]

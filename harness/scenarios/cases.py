@@ -43,8 +43,9 @@ class Case:
 
 
 def label(cell: object) -> str:
-    """A column's name in one spelling."""
-    return unicodedata.normalize("NFKC", cell).strip().casefold() if isinstance(cell, str) else ""
+    """A column's name in one spelling: `Expected Tool` is `expected_tool`."""
+    words = unicodedata.normalize("NFKC", cell).casefold().split() if isinstance(cell, str) else ()
+    return "_".join(words).replace("-", "_")
 
 
 def is_filled(cell: Value) -> bool:
@@ -72,8 +73,8 @@ def are_cases(root: Value) -> bool:
     """Whether a YAML or JSON file holds another tool's cases, and not conversations."""
     if isinstance(root.data, dict):
         return "cases" in root.data
-    first = root.one_or_more()[0].data if root.data else ""
-    return isinstance(first, dict) and any(label(key) in QUESTION and label(key) != "ask" for key in first)
+    keys = (label(key) for item in root.one_or_more() if isinstance(item.data, dict) for key in item.data)
+    return any(key in QUESTION and key != "ask" for key in keys)
 
 
 def records_of(root: Value, warn: Warn) -> Iterator[Record]:

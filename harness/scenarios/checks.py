@@ -16,6 +16,7 @@ from harness._text import one_line
 from harness._yaml import Value
 from harness.errors import HarnessError
 from harness.records import ToolCall, Totals, Turn
+from harness.reports.figures import totals_of
 from harness.reports.money import Money
 
 ANY_TOOL = "*"
@@ -58,7 +59,8 @@ class Answer:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Those of the agent and its sub-agents, whatever came of them."""
-        return [tool for turn in self.turns for tool in turn.tools()]
+        calls = (tool for turn in self.turns for tool in turn.tools())
+        return [tool for tool in calls if tool.name != "(no tool)"]  # that only holds a hook's charge
 
     @property
     def tools(self) -> list[str]:
@@ -235,7 +237,8 @@ def _max_cycles(limit: int, answer: Answer) -> str | None:
 def _max_cost_usd(limit: Decimal, answer: Answer) -> str | None:
     totals = answer.totals
     if totals.known_cost > limit:
-        return f"The turn cost {Money.of(totals)}, more than ${limit:f}."
+        cold = "" if totals == totals_of(answer.turns) else " from a cold cache"
+        return f"The turn cost {Money.of(totals)}{cold}, more than ${limit:f}."
     if not totals.complete:
         return f"The turn's cost is not fully known, so it may be over ${limit:f}. `harness show` says why."
     return None

@@ -28,6 +28,7 @@ from harness.errors import HarnessError
 from harness.models import explain
 from harness.models.identity import identify
 from harness.records import Event, Run, Turn
+from harness.reports.compare.noise import from_cold
 from harness.reports.figures import EXPECTED_TOOLS, OPENING, REPEAT, SCENARIO, totals_of
 from harness.reports.render.blocks import Notes, print_blocks
 from harness.reports.render.table import text
@@ -51,6 +52,8 @@ class Plan:
     approve_all: bool = False
     can_ask: bool = False
     harness_options: Mapping[str, Any] = field(default_factory=dict)
+    # By the text of `--with`. Each takes an agent and its name, and says whether it is meant for that one.
+    patches: Mapping[str, Callable[[Agent, str], bool]] = field(default_factory=dict)
 
 
 class Runner:
@@ -69,13 +72,15 @@ class Runner:
         self._harness = Harness(
             label=label, log=environment("log") or "off", sinks=[self._timeline, self], **plan.harness_options
         ).attach_all()
+        self._harness._recorder.before_turn = self._patch  # which reaches a sub-agent that a tool makes
+        self._unused = set(plan.patches)
         self._run = Run(
             id=self._harness.run_id, label=label or environment("label"), started_ns=time.time_ns()
         )
 
     @property
     def failed(self) -> bool:
-        return self._a_turn_failed or not self.checks.all_passed
+        return bool(self._a_turn_failed or self._unused) or not self.checks.all_passed
 
     @property
     def selection(self) -> Selection:
@@ -88,9 +93,20 @@ class Runner:
     def new_agent(self) -> Runnable:
         agent = self._plan.make_agent()
         if isinstance(agent, Agent):
+            for patch in self._plan.patches.values():  # a patch that cannot work is refused before any spend
+                patch(agent, agent.name)
             self._require_a_price_for_the_budget(agent)
             agent.callback_handler = self._timeline.on_chunk
         return self._harness.attach(agent)
+
+    def _patch(self, agent: Agent, name: str) -> None:
+        for flags, patch in self._plan.patches.items():
+            try:
+                if patch(agent, name):
+                    self._unused.discard(flags)
+            except HarnessError as error:
+                self._a_turn_failed = True
+                self._warn(str(error), "red")
 
     def _require_a_price_for_the_budget(self, agent: Agent) -> None:
         options = self._plan.harness_options
@@ -118,8 +134,11 @@ class Runner:
             with self._harness.tag(**tags | {EXPECTED_TOOLS: tools or None}):
                 result = self.ask(agent, prompt)
             if checks:
-                turns = self._turns[start:]
-                answer = Answer(_answer_text(result), turns, totals_of(turns))
+                turns = judged = self._turns[start:]
+                if turns and any(check.name == "max_cost_usd" for check in checks):
+                    so_far = [turn for turn in self._turns if turn.attributes.get(REPEAT) == repeat]
+                    judged = from_cold(so_far)[0][-len(turns) :]
+                answer = Answer(_answer_text(result), turns, totals_of(judged))
                 problems = {check: problem(check, answer) for check in checks}
                 self._store_scores(answer, problems, start)
                 place = f"{conversation.name}, turn {index + 1}" + (f", repeat {repeat}" if repeat else "")
@@ -212,6 +231,8 @@ class Runner:
             yield
         finally:
             self._harness.close()
+            for flags in self._unused if self._turns else ():
+                self._warn(f"--with {flags!r} changed nothing, since no agent of that name ran.", "red")
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 

@@ -44,8 +44,11 @@ def is_tab_separated(text: str) -> bool:
 
 
 def read_json_lines(text: str, name: str) -> Iterator[Record]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip() and (record := _json_record(line, f"{name}, line {number}")):
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    if len(lines) > MAX_ROWS:
+        raise HarnessError(f"{name} has more than the limit of {MAX_ROWS:,} rows. Split it.")
+    for number, line in lines:
+        if record := _json_record(line, f"{name}, line {number}"):
             yield record
 
 
@@ -102,7 +105,7 @@ def _split(text: str, delimiter: str, name: str, *, strict: bool) -> Iterator[tu
     line, rows = 1, 0
     try:
         for cells in reader:
-            if "".join(cells).strip(" \t\n\u3000\xa0,;"):
+            if "".join(cells).strip(" \t\n\u3000\xa0,;`"):
                 if (rows := rows + 1) > MAX_ROWS:
                     raise HarnessError(f"{name} has more than the limit of {MAX_ROWS:,} rows. Split it.")
                 yield f"{name}, line {line}", cells if any(cells[MAX_COLUMNS:]) else cells[:MAX_COLUMNS]

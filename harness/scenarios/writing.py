@@ -9,8 +9,9 @@ import yaml
 from harness._files import MEGABYTE
 from harness._text import printable
 from harness.errors import HarnessError
-from harness.records import Turn
+from harness.records import Totals, Turn
 from harness.scenarios.cases import Warn
+from harness.scenarios.checks import Answer
 from harness.scenarios.scenario import MAX_MEGABYTES, MAX_TURNS
 from harness.traces.spans import from_json
 
@@ -70,7 +71,7 @@ def _items(name: str, questions: Sequence[Sequence[Turn]], warn: Warn) -> Iterat
             warn(f"{where} followed earlier turns that are not selected. Check that it stands alone.")
         if any(part.get("type") != "text" for part in parts):
             warn(f"{where} had an attachment, which a scenario cannot hold.")
-        tools = tuple(dict.fromkeys(tool.name for turn in turns for tool in turn.tools() if tool.known))
+        tools = tuple(Answer(None, turns, Totals()).tools)
         yield {"ask": prompt, "expect": {"tools": tools}} if tools else {"ask": prompt}
 
 

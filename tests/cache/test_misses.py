@@ -12,7 +12,7 @@ from harness._settings import default_ledger
 from harness.capture import prompts
 from harness.cost.cache.shapes import Recent
 from harness.ledger import Ledger
-from harness.reports.compare.steadying import steadied
+from harness.reports.compare.noise import steadied
 from harness.reports.savings.misses import call_caches
 from harness.reports.selection import Selection
 from harness.web.app import create_app

@@ -110,6 +110,10 @@ def test_numbered_expectations_all_count(tmp_path):
     assert "'y' cannot be tested" in warning
 
 
+def test_a_columns_name_may_be_written_in_words(tmp_path):
+    assert read(tmp_path / "a.csv", "Query,Expected Tool\nHi,greet") == ({"Hi": {"tools": ("greet",)}}, [])
+
+
 def test_beside_a_question_a_query_is_no_question_and_other_expectations_are_named(tmp_path):
     cases, (warning,) = read(tmp_path / "a.csv", "query,question,expected,rubric\nSELECT 1,Hi,Hello,Kind")
 

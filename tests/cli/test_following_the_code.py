@@ -1,6 +1,8 @@
 """An application's own model and settings under `harness run`, against a Bedrock that caches."""
 
+import json
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from tests.cache.bedrock import caching_bedrock
 from tests.command_line import harness, harness_json
 from tests.providers import openai_stream, provider_server
+
+pytestmark = pytest.mark.slow
 
 SONNET, OPUS = "global.anthropic.claude-sonnet-5", "global.anthropic.claude-opus-4-8"
 APP = """
@@ -123,3 +127,100 @@ def test_each_agent_of_a_factory_is_recorded_to_one_file(run):
     run("again", "--model", "replay:replies.jsonl")
 
     assert [call["usage"] for call in calls("again")] == [call["usage"] for call in calls("live")]
+
+
+def test_identical_code_passes_though_the_baseline_met_a_warm_cache(run):
+    for label in ("cold", "warm"):
+        run(label)
+    harness("compare", "warm", "--save-baseline", "base.json")
+    run("repeated", "--repeat", 3)
+
+    assert "customer" not in Path("base.json").read_text()
+    for baseline, candidate in (
+        ("warm", "cold"),
+        ("base.json", "cold"),
+        ("repeated", "cold"),
+        ("cold", "warm"),
+    ):
+        assert f"{candidate} costs the same as {baseline}" in gate(baseline, candidate, passes=True).stdout
+    compared = harness_json("compare", "warm", "cold")
+    warm, cold = (Decimal(one["cost_usd"]) for one in compared["runs"])
+    assert cold == Decimal(harness_json("show", "cold")["cost_usd"]) > 2 * warm
+    assert Decimal(compared["cold_cache"]["runs"][0]["cost_usd"]) == pytest.approx(cold, rel=Decimal("0.02"))
+    assert f"the bill was ${warm:.6f} for warm, ${cold:.6f} for cold." in compared["headline"]
+
+
+def test_a_doubled_prompt_fails_on_the_second_try_too(run):
+    run("before")
+    for _ in range(2):
+        run("doubled", copies=2)
+        assert (
+            "more than before, mostly from the system prompt"
+            in gate("before", "doubled", passes=False).stdout
+        )
+
+    assert Decimal(harness_json("compare", "before", "doubled")["delta"]["cost_usd"]) < 0
+
+
+def test_a_baseline_without_shapes_is_taken_as_billed_and_says_so_if_it_was_warm(run):
+    def without_shapes(fields):
+        return {key: value for key, value in fields.items() if key != "shape"}
+
+    for label in ("cold", "warm"):
+        run(label)
+        harness("compare", label, "--save-baseline", path := Path(f"{label}.json"))
+        path.write_text(json.dumps(json.loads(path.read_text(), object_hook=without_shapes)))
+    run("doubled", copies=2)
+    run("doubled", copies=2)
+
+    assert "cannot be modelled" not in gate("cold.json", "warm", passes=True).stdout
+    gate("cold.json", "doubled", passes=False)
+    assert "The cache of warm.json cannot be modelled" in gate("warm.json", "warm", passes=True).stdout
+
+
+def test_a_limit_on_a_turns_cost_is_not_met_by_a_warm_cache(run):
+    Path("desk.yaml").write_text("- ask: Hi\n  expect: {max_cost_usd: 0.005}")
+    run("cold", exit_code=1)
+
+    assert "from a cold cache, more than $0.005" in run("warm", exit_code=1).stdout
+
+
+def test_a_tool_that_now_always_raises_fails_the_gate(run):
+    run("works")
+    run("raises", lookup="raise KeyError")
+
+    result = harness("compare", "works", "raises", "--fail-above", "50%", exit_code=1)
+    assert result.stderr == "Gate failed: every call of lookup fails in raises, unlike in works.\n"
+    harness("compare", "raises", "raises", "works", "--fail-above", "50%")
+
+
+def cached_by_agent(label):
+    groups = harness_json("compare", label, "--by", "agent")["groups"][label]
+    return {
+        one["name"]: one["usage"]["cache_write_tokens"] + one["usage"]["cache_read_tokens"] > 0
+        for one in groups
+    }
+
+
+@pytest.mark.parametrize("agent", ["agent", "create", "graph"])
+def test_with_runs_the_patch_on_every_agent_and_pays_what_the_edit_does(run, agent):
+    run("edited", agent=agent)
+    run("patched", "--with", "--cache 5m", agent=agent, settings="")
+
+    assert cached_by_agent("patched") == {"desk": True, "researcher": True}
+    assert "patched costs the same as edited" in gate("edited", "patched", passes=True).stdout
+
+
+def test_with_reaches_only_the_named_sub_agent_that_a_tool_makes(run):
+    run("one", "--with", "--agent researcher --cache 5m", settings="")
+
+    assert cached_by_agent("one") == {"desk": False, "researcher": True}
+    assert (
+        "no agent of that name ran"
+        in run("typo", "--with", "--agent reseacher --cache 5m", exit_code=1).stderr
+    )
+
+
+def test_a_wrong_change_is_refused_before_any_turn(run):
+    assert "--with '--cash 5m'" in run("a", "--with", "--cash 5m", exit_code=2).stderr
+    assert harness_json("runs") == []

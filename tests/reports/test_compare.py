@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from harness.records import CacheMiss, Usage
+from harness.cost.repricing import rewritten
+from harness.records import CacheMiss, Charge, Usage
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate
@@ -56,6 +57,21 @@ def test_caching_and_output_are_causes_of_their_own():
     found = difference(store("A", [answer(2000, 100)]), store("B", [answer(2000, 150, 1000)]))
 
     assert nonzero(found) == {"caching": Decimal("-0.0018"), "output": Decimal("0.0005")}
+
+
+def test_what_a_tool_charges_is_a_cause_apart_from_the_models_bill():
+    def searching(label, dollars):
+        stored = store_orders(label, 100)
+        charges = (Charge("search", 1, Decimal(dollars)),)
+        turns = [rewritten(one, on_tool=lambda tool: replace(tool, charges=charges)) for one in stored.turns]
+        return replace(stored, turns=turns)
+
+    cheap, dear = searching("A", "0.001"), searching("B", "0.008")
+    document = comparison_document(compare([cheap, dear]))
+
+    assert nonzero(difference(cheap, dear)) == {"charge:search": Decimal("0.007")}
+    assert "mostly from search charges" in document["headline"]
+    assert [one["tool_cost_usd"] for one in document["runs"]] == ["0.001", "0.008"]
 
 
 def test_one_run_says_how_much_was_history():

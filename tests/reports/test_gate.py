@@ -7,7 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from harness._settings import default_ledger
+from harness.ledger import Ledger, Query
 from harness.reports.compare.checks import Rate
+from harness.reports.compare.comparison import compare
+from harness.reports.compare.tables import standings_table
+from harness.reports.selection import load
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.command_line import harness, harness_json
 
@@ -31,12 +36,12 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(monkeypatch):
-    def run(label, *answers, tokens=1000, options=(), greeting="Hello.", **model_options):
+    def run(label, *answers, tokens=1000, options=(), greeting="Hello.", fine=False, **model_options):
         """One repeat for each answer."""
         said = [one for answer in answers for one in (greeting, answer)]
         replies = [Reply(one, usage=Usage(tokens, 0)) if isinstance(one, str) else one for one in said]
         monkeypatch.setattr("harness.models.open_model", lambda _: ScriptedModel(replies, **model_options))
-        fine = set(said) <= {"Hello.", RIGHT}
+        fine = fine or set(said) <= {"Hello.", RIGHT}
         arguments = ["--scenario", "bob.yaml", "--label", label, "--repeat", len(answers), *options]
         harness("run", *arguments, exit_code=0 if fine else 1)
 
@@ -70,6 +75,45 @@ def test_a_cheaper_run_that_forgets_fails_the_gate_and_the_first_sentence_says_s
     }
     assert [one["answer"] for one in document["answers"][0]["runs"]] == [RIGHT, WRONG]
     assert "All 2 checks pass, 2 more than before." in harness_json("compare", "narrow", "wide")["headline"]
+
+
+def test_a_failed_check_says_what_it_expected_and_how_to_get_the_answers(run):
+    run("wide", RIGHT)
+    run("narrow", WRONG)
+
+    output = harness("compare", "wide", "narrow").stdout
+    assert re.search(r'bob, turn 2 +contains "Bob" +pass +fail +now fails', output)
+    assert "To read the answers, run with `--capture-content`." in output
+    assert [one["expected"] for one in harness_json("compare", "wide", "narrow")["checks"]] == [
+        '"Bob"',
+        '"not know"',
+    ]
+    harness("compare", "narrow", "--save-baseline", "base.json")
+    assert "Bob" not in Path("base.json").read_text()
+
+
+def test_an_agent_that_answers_nothing_fails_with_no_checks(run):
+    Path("bob.yaml").write_text("- Hi\n- Who am I?")
+    run("talks", RIGHT)
+    run("silent", Reply("", usage=Usage(500, 0)), greeting=Reply(" ", usage=Usage(500, 0)), fine=True)
+
+    result = gate("talks", "silent", passes=False)
+    assert "50% less" in result.stdout
+    assert "silent gave 2 empty answers" in result.stderr
+    gate("silent", "talks", passes=False)  # on its cost alone
+    harness("compare", "silent", "--fail-above", "1", exit_code=1)
+
+
+def test_a_repeated_run_stands_by_the_cost_of_one_repeat(run):
+    run("once", RIGHT, tokens=1000)
+    run("often", *[RIGHT] * 4, tokens=760)
+
+    stored = Ledger(default_ledger())
+    runs = [load(stored, Query(run_id=stored.find(name).run.id)) for name in ("once", "often")]
+    once, often = standings_table(compare(runs)).cells
+    assert [cell.text for cell in often[:3]] == ["often", "$0.003040", "8 of 8"]
+    assert (once[0].tone, often[0].tone, often[2].tone) == ("", "good", "good")
+    assert "| often | \\$0.003040 | 8 of 8 |" in harness("compare", "once", "often", "--markdown").stdout
 
 
 def test_a_baseline_file_keeps_results_but_no_text_and_gates_on_them(run):

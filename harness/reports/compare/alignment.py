@@ -100,7 +100,7 @@ def _went_well(turn: Turn) -> bool:
 
 def is_blank(turn: Turn) -> bool:
     """Whether the turn's answer was empty. That of a graph or a swarm is its last node's."""
-    return is_blank(turn.nodes[-1]) if turn.nodes else turn.blank
+    return is_blank(turn.nodes[-1]) if turn.nodes and turn.kind != "agent" else turn.blank
 
 
 def by_repeat(turns: Sequence[Turn]) -> dict[str, list[Turn]]:

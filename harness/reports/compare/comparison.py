@@ -10,7 +10,7 @@ from harness.reports.compare import verdicts
 from harness.reports.compare.alignment import Row, align, follows_script, is_scripted
 from harness.reports.compare.checks import OUTCOMES, Check, Question, checks, questions, standing
 from harness.reports.compare.difference import Difference, Side
-from harness.reports.compare.steadying import from_cold, steadied
+from harness.reports.compare.noise import from_cold, steadied
 from harness.reports.figures import in_dollars
 from harness.reports.money import joined, say
 from harness.reports.savings.findings import Finding
@@ -156,14 +156,17 @@ def compare(runs: Sequence[Selection]) -> Comparison:
     if any(run.sampled for run in runs) or not any(is_scripted(runs[0], run) for run in runs):
         return _compared(runs)
     cold = [from_cold(run.turns) for run in runs]
-    unmodelled = (
-        "{} cannot be judged as from a cold cache, so the costs are as billed, and vary with its warmth. {}"
-    )
-    problems = [say(unmodelled, run.name, why) for run, (_, why) in zip(runs, cold, strict=True) if why]
+    problems = [_unmodelled(run, why) for run, (_, why) in zip(runs, cold, strict=True) if why]
     judged = [replace(run, turns=turns) for run, (turns, _) in zip(runs, cold, strict=True)]
     if problems or [run.cost for run in judged] == [run.cost for run in runs]:
         return replace(_compared(runs), cache_problems=problems)
     return replace(_compared(judged, billed=runs), is_cold=True)
+
+
+def _unmodelled(run: Selection, why: str) -> str:
+    advice = " If an older harness saved this baseline, save it again." if run.from_file else ""
+    billed = "so costs are as billed, and vary with its warmth"
+    return f"The cache of {run.name} cannot be modelled, {billed}. {why}{advice}"
 
 
 def _compared(runs: Sequence[Selection], billed: Sequence[Selection] = ()) -> Comparison:
