@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness._text import one_line
 from harness._yaml import Value
-from harness.scenarios.checks import ANY_TOOL, Expectation, read_checks
+from harness.scenarios.checks import ANY_TOOL, CHECK_NAMES, Expectation, read_checks
 
 Warn = Callable[[str], None]
 Record = Sequence[tuple[Value, Value]]  # each column's name, and its cell
@@ -21,12 +21,13 @@ NAME_A_COLUMN = "Name one column question, prompt, input, ask or query."
 QUESTION = ("question", "prompt", "input", "ask", "query")
 
 _CHECK_OF_COLUMN = {
+    **{name: name for name in CHECK_NAMES if name != "python"},  # a table runs no code
     **dict.fromkeys(("expected", "expected_output"), "contains"),
     **dict.fromkeys(("expected_tool", "expected_tools", "expected_trajectory"), "tools"),
 }
 COLUMNS = {*QUESTION, *_CHECK_OF_COLUMN, "__expected", "conversation"}
 _NEAR_WORDS = {
-    "expected": "expect|assert|rubric|criteri|answer|response|output|reference|truth|target",
+    "expected": "expect|assert|^python$|rubric|criteri|answer|response|output|reference|truth|target",
     "conversation": "conversation|session|thread",
 }
 # promptfoo's `TYPE: value`, `TYPE(threshold)` or a type that takes no value. Any other text means `equals`.
@@ -130,7 +131,7 @@ def _case(record: Record, ignored: dict[str, Value], warn: Warn) -> Case | None:
         elif name in _CHECK_OF_COLUMN or name.startswith("__expected"):
             for item in filter(is_filled, cell.one_or_more()):
                 check, texts = _translated(name, item) or ("", [])
-                if check and not (check in ("equals", "max_cost_usd") and check in wanted):
+                if check and not (check in ("equals", "max_cost_usd", "max_cycles") and check in wanted):
                     wanted[check] += [Value(text, item.where) for text in texts]
                 else:
                     shown = one_line(item.data, 60) if isinstance(item.data, str) else column.data
@@ -161,9 +162,10 @@ def _translated(column: str, cell: Value) -> tuple[str, list[str]] | None:
     if column != "expected" and not isinstance(cell.data, str):
         return None
     text, check = _text(cell), _CHECK_OF_COLUMN.get(column)
-    if check == "tools":
+    if check in ("tools", "not_tools", "stop_reason"):
+        is_none = text.casefold() in ("none", "[]")
         names = re.findall(r"[^\s,;'\"\[\]]+", text)
-        return ("not_tools", [ANY_TOOL]) if text.casefold() in ("none", "[]") else (check, names)
+        return ("not_tools", [ANY_TOOL]) if check == "tools" and is_none else (check, names)
     return (check, [text]) if check else _from_promptfoo(text)
 
 

@@ -274,3 +274,5 @@ _JUDGES: dict[str, Callable[[Any, Answer], str | None]] = {
     "python": _python,
 }
 _NEED_TEXT = ("contains", "not_contains", "matches", "equals", "python")
+
+CHECK_NAMES = tuple(_JUDGES)

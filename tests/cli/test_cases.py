@@ -114,6 +114,16 @@ def test_a_columns_name_may_be_written_in_words(tmp_path):
     assert read(tmp_path / "a.csv", "Query,Expected Tool\nHi,greet") == ({"Hi": {"tools": ("greet",)}}, [])
 
 
+def test_a_column_may_be_named_for_any_check_that_runs_no_code(tmp_path):
+    text = 'question,contains,tools,not_tools,max_cycles,python\nHi,Hello,"a, b",c,2,os:abort'
+    cases, (warning,) = read(tmp_path / "a.csv", text)
+
+    assert cases == {
+        "Hi": {"contains": ("Hello",), "tools": ("a", "b"), "not_tools": ("c",), "max_cycles": 2}
+    }
+    assert "'python' is ignored" in warning
+
+
 def test_beside_a_question_a_query_is_no_question_and_other_expectations_are_named(tmp_path):
     cases, (warning,) = read(tmp_path / "a.csv", "query,question,expected,rubric\nSELECT 1,Hi,Hello,Kind")
 
