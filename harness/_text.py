@@ -25,5 +25,5 @@ def one_line(text: object, limit: int = 200) -> str:
 
 
 def decimal_text(amount: Decimal | None) -> str | None:
-    """Exact, with no exponent and no trailing zeros."""
+    """The amount as exact text, with no exponent and no trailing zeros."""
     return None if amount is None else f"{amount.normalize() + 0:f}"

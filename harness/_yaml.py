@@ -111,7 +111,7 @@ def _check_limits(number: int, depth: int, mark: Any) -> None:
 
 
 class _LimitedLoader(yaml.SafeLoader):
-    """Stops at a limit, without parsing the rest of the file."""
+    """A loader that stops at a limit, without parsing the rest of the file."""
 
     _nodes = _depth = 0
 

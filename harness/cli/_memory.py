@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Records have no cycles, and scanning them again and again takes a third of a large run's time."""
+    """Turns the collector off. Records have no cycles, and scanning them takes a third of a large run."""
     gc.disable()
     try:
         yield

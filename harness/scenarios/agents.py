@@ -18,6 +18,7 @@ from harness.scenarios.cases import Warn
 Runnable = Agent | MultiAgentBase
 
 _NAMED_BY_ID = ("bedrock", "anthropic", "openai", "ollama")
+_DEEPEST_WRAPPING = 10
 
 
 class AgentSource:
@@ -48,8 +49,8 @@ class AgentSource:
         if self._start and isinstance(agent, Agent):
             agent.model = self._start[0]
             agent.load_snapshot(copy.deepcopy(self._start[1]))
-        if model and not self._parameter:
-            self._single(agent, "--model").model = model
+        if model and not self._parameter and isinstance(agent, Agent):
+            agent.model = model
         return agent
 
     def maker(self, model_name: str | None, record: Path | None, warn: Warn) -> Callable[[], Runnable]:
@@ -62,7 +63,7 @@ class AgentSource:
         def set_up() -> Runnable:
             agent = self.make(model)
             if model_id:
-                self._single(agent, "--model").model.update_config(model_id=model_id)
+                _innermost(self._single(agent, "--model").model).update_config(model_id=model_id)
             if recorded:
                 single = self._single(agent, "--record")
                 single.model = recorded(single.model)
@@ -92,7 +93,7 @@ class AgentSource:
 
     def _own_model(self) -> Model | None:
         try:
-            return self._single(self.make(), "--model").model
+            return _innermost(self._single(self.make(), "--model").model)
         except HarnessError:
             if not self._parameter:
                 raise
@@ -124,9 +125,19 @@ def _model_parameter(factory: Callable[..., object], options: Mapping[str, str])
     return next(iter(named + unfilled), None)
 
 
+def _innermost(model: Model) -> Model:
+    """The model inside any wrappers. Of several that one holds, the first is taken for the primary."""
+    for _ in range(_DEEPEST_WRAPPING):
+        inner = next((one for one in vars(model).values() if isinstance(one, Model)), None)
+        if inner is None or identify(model).provider != "unknown":
+            break
+        model = inner
+    return model
+
+
 def _settings(model: Model) -> list[tuple[str, object]]:
     """What the model was configured with, apart from its name."""
-    config = getattr(model, "config", None)  # get_config() adds what Strands knows of the model
+    config = getattr(model, "config", None) or model.get_config()  # that adds what Strands knows itself
     given = {**config, **(config.get("params") or {})} if isinstance(config, Mapping) else {}
     names = [name for name in given if name not in ("model_id", "provider", "params")]
     return [(name, given[name]) for name in names if given[name] not in (None, "auto")]

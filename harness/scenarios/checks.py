@@ -58,7 +58,7 @@ class Answer:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Those of the agent and its sub-agents, whatever came of them."""
+        """The tool calls of the agent and its sub-agents, whatever came of them."""
         calls = (tool for turn in self.turns for tool in turn.tools())
         return [tool for tool in calls if tool.name != "(no tool)"]  # that only holds a hook's charge
 

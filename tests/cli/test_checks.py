@@ -181,6 +181,7 @@ def test_a_graphs_answer_is_its_last_nodes(run):
     assert "2 checks passed" in run(expecting("equals: The final text, tools: echo"), agent="graph")
 
 
+@pytest.mark.slow
 def test_the_demo_ends_by_showing_that_the_cheaper_run_is_still_right():
     *_, brief, full, _, verdict = harness("demo").output.splitlines()
 
@@ -190,6 +191,7 @@ def test_the_demo_ends_by_showing_that_the_cheaper_run_is_still_right():
 
 
 @pytest.mark.parametrize("live", [True, False])
+@pytest.mark.slow
 def test_no_escape_sequence_from_outside_reaches_the_terminal(tmp_path, live):
     turn = {
         "ask": "Hi \x1b[2J",

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 SONNET, OPUS = "global.anthropic.claude-sonnet-5", "global.anthropic.claude-opus-4-8"
 APP = """
 from strands import Agent, tool
-from strands.models import BedrockModel, CacheConfig
+from strands.models import BedrockModel, CacheConfig, Model
 from strands.multiagent import GraphBuilder
 
 RULES = " ".join(f"Rule {{n}} is to be kind to each customer." for n in range(200))
@@ -41,6 +41,21 @@ def create():
 
 def with_a_default(model=None):
     return Agent(model or own_model(), system_prompt=RULES * {copies}, tools=[lookup])
+
+class Wrapper(Model):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def get_config(self):
+        return self.inner.get_config()
+
+    def stream(self, *arguments, **options):
+        return self.inner.stream(*arguments, **options)
+
+    structured_output = update_config = None
+
+def wrapped():
+    return Agent(Wrapper(own_model()), system_prompt=RULES, tools=[lookup])
 
 def graph():
     builder = GraphBuilder()
@@ -85,7 +100,7 @@ def gate(*runs, passes):
     return harness("compare", *runs, "--fail-above", "1%", exit_code=0 if passes else 1)
 
 
-@pytest.mark.parametrize("agent", ["agent", "create", "with_a_default"])
+@pytest.mark.parametrize("agent", ["agent", "create", "with_a_default", "wrapped"])
 def test_a_model_of_the_same_provider_changes_only_the_id(run, agent):
     assert run("cached", "--model", f"bedrock:{OPUS}", agent=agent).stderr == ""
     run("plain", "--model", f"bedrock:{OPUS}", agent=agent, settings="")

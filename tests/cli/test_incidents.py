@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -80,6 +81,7 @@ def test_without_captured_text_it_says_how_to_capture():
 
 @settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
 @given((st.text("a #:-'\"\\\n\r\t\x1b\x85\u2028\u202e\ufeff語😀{") | st.text()).map(str.strip).filter(bool))
+@pytest.mark.slow
 def test_any_question_reads_back_exactly(tmp_path, question):
     step = {"trace_id": "1", "span_id": "1", "start_ns": 0, "end_ns": 1}
     sent = json.dumps([{"role": "user", "parts": [{"type": "text", "content": question}]}])

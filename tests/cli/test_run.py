@@ -138,6 +138,7 @@ def test_chat_takes_turns_until_its_input_ends():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_keeps_the_unfinished_turn(number):
     command = [sys.executable, "-m", "harness.cli", "run", "--agent", "tests.agents:hanging", "One", "Two"]
     with subprocess.Popen(
@@ -155,6 +156,7 @@ def test_a_signal_keeps_the_unfinished_turn(number):
     )
 
 
+@pytest.mark.slow
 def test_the_demo_replays_two_variants_and_says_why_one_costs_more():
     output = harness("demo").stdout
 
@@ -174,6 +176,7 @@ def test_the_demo_replays_two_variants_and_says_why_one_costs_more():
     ],
     ids=["English", "Japanese"],
 )
+@pytest.mark.slow
 def test_the_real_local_model_calls_the_right_tool_and_the_usage_equals_the_servers(question):
     import httpx
 

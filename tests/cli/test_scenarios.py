@@ -69,6 +69,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, data, message):
     st.integers(0, 20),
     st.binary(max_size=6) | st.text("-:{}[]&*!%'\"\\\n #U9", max_size=6).map(str.encode),
 )
+@pytest.mark.slow
 def test_any_damage_gives_conversations_or_a_message(tmp_path, start, length, filler):
     (path := tmp_path / "scenario.yaml").write_bytes(
         YAML.encode()[:start] + filler + YAML.encode()[start + length :]

@@ -144,7 +144,7 @@ class Comparison:
 def load_runs(
     load: Callable[[_Name, int | None], Selection], names: Sequence[_Name], most: int | None
 ) -> list[Selection]:
-    """Calls `load(name, most)` for each run. A scenario's come whole, as each check needs its partner."""
+    """Loads each run with `load(name, most)`, but a scenario's whole: each check needs its partner."""
     runs = [load(name, most) for name in names]
     if not any(is_scripted(runs[0], run) for run in runs):
         return runs

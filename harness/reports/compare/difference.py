@@ -213,7 +213,7 @@ def _scaled_sum(terms: Sequence[tuple[MissSum, Decimal]]) -> MissSum:
 
 
 def _has_only_unknown_calls(side: Side) -> bool:
-    """Whether the run's calls are all at hand, and hold all that is unknown of a partly known cost."""
+    """Whether the only gaps in the run's cost are model calls, and all of them are loaded."""
     totals = side.totals
     return totals.cost_usd is not None and not (
         side.selection.sampled or totals.unknown_charges or totals.lost_lines

@@ -14,7 +14,7 @@ from harness.reports.render import wording
 
 
 def comparison_document(compared: Comparison) -> Document:
-    """The comparison as JSON. Its figures are as billed, and `cold_cache` has any judged instead."""
+    """The comparison as JSON, with billed figures. `cold_cache` has the judged ones, if they differ."""
     cheapest = compared.cheapest_passing
     return {
         "headline": compared.headline,

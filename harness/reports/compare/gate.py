@@ -25,7 +25,7 @@ BASELINE_FORMAT = 1
 
 @dataclass(frozen=True)
 class Gate:
-    """A run may cost only so much more than its baseline, and must still do what the baseline did."""
+    """A limit on how much more a run may cost than its baseline, whose work it must still do."""
 
     limit: Decimal
     relative: bool

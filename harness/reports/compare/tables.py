@@ -133,9 +133,16 @@ def checks_table(comparison: Comparison, most: int) -> Table:
 def misses_table(comparison: Comparison) -> Table:
     """The change in each reason for a cache miss."""
     most = _REASONS_IN_A_GRID if len(comparison.differences) > 1 else None
-    is_cut = most and any(one.cache_misses[most:] for one in comparison.differences)
+    # Fewer tokens also mean smaller misses, which explain nothing where caching changed no cost.
+    differences = [
+        one
+        for one in comparison.differences
+        if not comparison.in_dollars
+        or any(cause.name == "caching" and cause.cost_usd for cause in one.change.causes)
+    ]
+    is_cut = most and any(one.cache_misses[most:] for one in differences)
     return Table.of(
-        [(one.after.name, miss) for one in comparison.differences for miss in one.cache_misses[:most]],
+        [(one.after.name, miss) for one in differences for miss in one.cache_misses[:most]],
         {
             "run": lambda row: row[0],
             "change in cache misses": lambda row: row[1].reason,
