@@ -103,8 +103,6 @@ def command(
 
 def _query(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, list[str]]:
     """The turns that are asked about. Filters alone choose among those of the last 30 days."""
-    if name and filters.run:
-        raise HarnessError("Give the run once, as RUN or with --run.")
     if name and is_baseline(name):
         raise HarnessError("A baseline is for `harness compare`. Give a run from the ledger.")
     query, notes = choose(ledger, name, filters)

@@ -105,6 +105,8 @@ def choose(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, l
     `name` is a run, a label (its latest run) or a turn. Without one, the filters choose among all runs, and
     with no filter either, it is the last run.
     """
+    if name and filters.run:
+        raise HarnessError("Give the run once, as RUN or with --run.")
     if name is None and filters != Filters():
         return in_one_mode(ledger, filters.query(ledger))
     name = name or "last"

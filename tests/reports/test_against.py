@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -11,7 +12,7 @@ from harness.ledger import Ledger
 from harness.records import Charge, Usage
 from harness.reports.spend.totals import DAY_NS
 from tests.command_line import harness, harness_json
-from tests.ledger.made import add, call, tool, turn
+from tests.ledger.made import RATES, add, call, tool, turn
 
 AGAINST = ("spend", "--since", "1d", "--against", "previous")
 CREEP = (*AGAINST, "--per-turn", "--fail-above", "15%")
@@ -139,6 +140,21 @@ def test_losing_the_cache_fails_with_its_cause_and_more_turns_do_not(old_ledger)
         "the largest cause is caching (+$0.000450 a turn). The limit is 15%.\n"
     )
     harness(*AGAINST, "--per-turn", "--fail-above", "$0.0005")
+
+
+def test_a_move_to_a_cheaper_model_is_its_price_and_a_model_has_causes_of_its_own(old_ledger):
+    traffic(BEFORE, 10)
+    traffic(NOW, 5, results=1000)
+    traffic(NOW, 5, model="small", rates=replace(RATES, input=Decimal(1)))
+
+    found = harness_json(*AGAINST, "--by", "model")
+
+    assert causes(found) == {"tool:search": "0.01", "price": "-0.005"}
+    assert [causes(mover) for mover in found["movers"]] == [{"volume": "0.005"}]
+    traffic(NOW, 5, results=1000)
+    said = harness(*CREEP, "--by", "model", exit_code=1).stderr
+    assert "for model big rose 100%" in said
+    assert said.count("the largest cause is search results") == 2
 
 
 @pytest.mark.parametrize(("turns", "exit_code"), [(10, 1), (9, 0)])

@@ -26,7 +26,8 @@ SLIGHT = 0.01  # the share of turns that may be pruned, or of calls that may be 
 UNLIKE_KEYS = (*PART_KEYS, "model", "version", "cache_miss", "stop_reason", "run", "conversation", "trace_id")
 _GROUPS_COMPARED = 5000
 QUICK_TURNS = 20_000  # so many can be grouped by any key unasked
-_TAGS_TRIED = 8
+GROUPS_WITH_SOURCES = 200
+_TAGS_TRIED, _MANY = 8, 12
 _FEW = 3  # so many groups may come or go as changes in volume; more are one crowd that turns over
 _LATE_START = 0.05  # of the period before, within which the ledger may begin
 _ASIDE = "outside_turn"  # the stop reason of spend outside any turn
@@ -61,7 +62,7 @@ class Move:
     key: Mapping[str, str]
     before: Portion
     after: Portion
-    change: CostChange  # it has no causes if the key does not group like turns
+    change: CostChange
 
 
 @dataclass(frozen=True)
@@ -142,20 +143,31 @@ def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequen
         found = sorted(added(causes), key=lambda cause: (cause.name != VOLUME, cause.name == UNPRICED))
         return Move(key, first, second, CostChange(costs[0], costs[1], found, all(c.complete for c in costs)))
 
-    def causes_of(key: Mapping[str, str]) -> list[Cause]:
-        inside = (
-            [one for one in like_groups if key.items() <= one.key.items()] if set(key) <= set(like) else []
-        )
-        return [cause for one in inside for cause in one.change.causes]
+    def causes_of(key: Mapping[str, str], first: Portion, second: Portion) -> list[Cause]:
+        """Those of the like groups that make up a group, or else its own."""
+        inside = [
+            cause for one in like_groups if key.items() <= one.key.items() for cause in one.change.causes
+        ]
+        return inside or _causes(first, second, unpriced)
 
     pairs = _pooled(like, old.in_detail(like, unpriced), new.in_detail(like, unpriced))
     like_groups = [move(key, first, second, _causes(first, second, unpriced)) for key, first, second in pairs]
-    moves = [move(key, first, second, causes_of(key)) for key, first, second in _paired(shown, old, new)]
+    needs_sources = not (set(shown) <= set(like) or set(shown) & set(PART_KEYS))
+    detailed = needs_sources and len(new.portions(shown)) <= GROUPS_WITH_SOURCES
+    firsts, seconds = (
+        side.in_detail(shown, unpriced) if detailed else side.portions(shown) for side in (old, new)
+    )
+    no_first, no_second = old.nothing(shown), new.nothing(shown)
+    moves = [
+        move(key := dict(zip(shown, values, strict=True)), first, second, causes_of(key, first, second))
+        for values in ({**firsts, **seconds} if shown else ())
+        if (first := firsts.get(values, no_first)) and (second := seconds.get(values, no_second))
+    ]
     moves.sort(key=lambda one: (one.change.comparable, -abs(one.change.known.known)))
     return SpendChange(
         against=against,
         name=name,
-        whole=move({}, old.whole, new.whole, causes_of({})),
+        whole=move({}, old.whole, new.whole, causes_of({}, old.whole, new.whole)),
         moves=moves,
         like_groups=like_groups,
         unpriced=unpriced,
@@ -245,21 +257,6 @@ class _Stored:
 _Pair = tuple[dict[str, str], Portion, Portion]
 
 
-def _paired(keys: Sequence[str], old: _Stored | Saved, new: _Stored) -> list[_Pair]:
-    """Each group with its portions on both sides."""
-    firsts, seconds, no_first, no_second = (
-        old.portions(keys),
-        new.portions(keys),
-        old.nothing(keys),
-        new.nothing(keys),
-    )
-    return [
-        (dict(zip(keys, values, strict=True)), first, second)
-        for values in ({**firsts, **seconds} if keys else ())
-        if (first := firsts.get(values, no_first)) and (second := seconds.get(values, no_second))
-    ]
-
-
 def _pooled(keys: Sequence[str], old: Mapping[Values, Portion], new: Mapping[Values, Portion]) -> list[_Pair]:
     """Each group with its portions. If many came and went, as users do, those are one group with no key."""
     went, came = old.keys() - new.keys(), new.keys() - old.keys()
@@ -299,12 +296,13 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         for key in (*tags, "label", "agent", "user")
         if key not in but and (is_small or ledger.is_summed(new.query, [key]))
     ]
-    # A key must tell more than a little, and more than those before it, which have fewer groups as a rule.
-    best, most = [], max(abs(after.totals.known_cost - cost), cost / 100) / 20
+    best, most, change = [], Decimal(0), max(abs(after.totals.known_cost - cost), cost / 100)
     for key in dict.fromkeys([*quick[:_TAGS_TRIED], *quick[-3:]]):
         pairs = _pooled([key], old.portions([key]), new.portions([key]))
-        if (furthest := max((straying(*sides) for named, *sides in pairs if named), default=0)) > most:
-            best, most = [key], furthest * Decimal("1.1")
+        furthest = max((straying(*sides) for named, *sides in pairs if named), default=Decimal(0))
+        # Among many groups, one strays by chance. A later key, as a rule a finer one, must tell clearly more.
+        if furthest > max(most * Decimal("1.1"), change / (20 if len(pairs) <= _MANY else 4)):
+            best, most = [key], furthest
     return best
 
 

@@ -1,6 +1,7 @@
 """Says in a sentence why spend changed, and whether it rose by more than a limit."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -14,7 +15,7 @@ from harness.reports.render import wording
 from harness.reports.spend.against import SLIGHT, Move, SpendChange
 
 ENOUGH_TURNS = 10  # on each side, for a group to fail alone
-_NEARLY_ALL = Decimal("0.9")
+_MUCH, _NEARLY_ALL = Decimal("0.25"), Decimal("0.9")  # of a cause, for a group to be named
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,8 @@ def _main_cause(change: SpendChange, move: Move, per_turn: bool) -> str:
             for one in part.change.causes
         ]
 
-    def amount(part: Move, name: str) -> Decimal:
-        return sum((one.cost_usd for one in causes(part) if one.name == name), Decimal(0))
+    def amount(parts: Sequence[Move], name: str) -> Decimal:
+        return sum((one.cost_usd for part in parts for one in causes(part) if one.name == name), Decimal(0))
 
     def money(cost: Decimal) -> str:
         found = Money.change(cost, what_if=move.change.after.what_if)
@@ -104,29 +105,30 @@ def _main_cause(change: SpendChange, move: Move, per_turn: bool) -> str:
     if not (leading := replace(move.change, causes=causes(move)).leading()):
         return ""
     name, cost = leading[0].name, leading[0].cost_usd
-    groups = [one for one in change.like_groups if move.key.items() <= one.key.items()]
-    top = max(groups, key=lambda one: amount(one, name) * cost, default=move)
-    # Only the keys that tell it from the other groups name it.
-    own = {key: value for key, value in top.key.items() if any(one.key.get(key) != value for one in groups)}
-    if own and amount(top, name) / cost >= _NEARLY_ALL:
-        return say(
-            "; the largest cause is {} ({})",
-            _phrase(name, top, per_turn, _for(own)),
-            money(amount(top, name)),
-        )
-    share = say(", {} of it {}", money(amount(top, name)), _for(own)) if own else ""
-    return say("; the largest cause is {} ({}){}", _phrase(name, move, per_turn, ""), money(cost), share)
+    inside = [one for one in change.like_groups if move.key.items() <= one.key.items()]
+    groups: defaultdict[str, list[Move]] = defaultdict(list)
+    for one in inside:
+        for key, value in one.key.items():
+            groups[_for({key: value})].append(one)
+    telling = [group for group, members in groups.items() if len(members) < len(inside)]
+    top = max(telling, key=lambda group: amount(groups[group], name) * cost, default="")
+    share = amount(groups[top], name)
+    if share / cost >= _NEARLY_ALL:
+        return say("; the largest cause is {} ({})", _phrase(name, groups[top], top), money(share))
+    part = say(", {} of it {}", money(share), top) if share / cost >= _MUCH else ""
+    return say(
+        "; the largest cause is {} ({}){}", _phrase(name, [] if per_turn else [move]), money(cost), part
+    )
 
 
-def _phrase(cause: str, move: Move, per_turn: bool, group: str) -> str:
-    before, after = move.before.group.turns, move.after.group.turns
+def _phrase(cause: str, moves: Sequence[Move], group: str = "") -> str:
+    """A cause inside a sentence. A change in volume comes with its turns, if they are those of one move."""
     if cause != VOLUME:
         return joined([sources.phrase(cause), group])
-    if before == after or (per_turn and not group):
-        return joined(["the mix of turns", group])
-    return (
-        f"{joined(['more turns' if after > before else 'fewer turns', group])}, {after:,} against {before:,}"
-    )
+    before, after = (moves[0].before.group.turns, moves[0].after.group.turns) if len(moves) == 1 else (0, 0)
+    if before == after:
+        return joined(["the number of turns", group]) if group else "the mix of turns"
+    return f"{joined(['more' if after > before else 'fewer', 'turns', group])}, {after:,} against {before:,}"
 
 
 def _for(key: Mapping[str, str]) -> str:

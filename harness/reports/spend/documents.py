@@ -19,6 +19,7 @@ from harness.reports.documents import Document
 from harness.reports.money import Money
 from harness.reports.sources import Source, Sources
 from harness.reports.spend.against import (
+    GROUPS_WITH_SOURCES,
     QUICK_TURNS,
     UNLIKE_KEYS,
     Move,
@@ -31,7 +32,6 @@ from harness.reports.spend.against import (
 from harness.reports.spend.tables import movers
 from harness.reports.spend.totals import Projection, Spend
 
-_GROUPS_WITH_SOURCES = 200
 _MOST_DOLLARS = 10**12
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
@@ -41,7 +41,7 @@ def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected:
     """The report, with the sources that a later `--against` needs. `selected` is the filters as typed."""
     are_like = all(canonical(key) not in (*UNLIKE_KEYS, *TIME_KEYS) for key in found.by)
     is_quick = found.total.turns <= QUICK_TURNS or ledger.is_summed(found.query, found.by)
-    is_short = is_quick and len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
+    is_short = is_quick and len(found.groups) <= GROUPS_WITH_SOURCES and not found.is_cut
     sources = sources_by(ledger, found.query, []) | (
         sources_by(ledger, found.query, found.by) if are_like and is_short else {}
     )
@@ -174,8 +174,9 @@ class _SavedReport(_SavedGroup, kw_only=True):
 
 def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, list[str]]:
     """An earlier `spend --json`, and a note if other filters selected its turns."""
+    text = read_text(path, max_megabytes=50)
     try:
-        report = msgspec.json.decode(read_text(path, max_megabytes=50), type=_SavedReport)
+        report = msgspec.json.decode(text, type=_SavedReport)
         keys: Sequence[str] = list(report.groups[0].key) if report.groups else []
         groups = report.groups if set(keys).isdisjoint(TIME_KEYS) else []
         portions: dict[Values, Portion] = {

@@ -24,12 +24,12 @@ class TurnList:
         return Money.of(totals, what_if=row.run_id in self.what_ifs and row.mode != "live")
 
     def table(self) -> Table:
-        """People see a column only if some turn has a value in it."""
+        """A row for each turn. People see a column only if some turn has a value in it."""
         rows = self.rows
 
         def column(heading: str, csv: str | None, get: Callable[[TurnRow], Cell | Value]) -> Getters[TurnRow]:
             values = (cell.value if isinstance(cell := get(row), Cell) else cell for row in rows)
-            return {Column(heading if any(values) else None, csv): get}
+            return {Column(heading if any(values) else None, csv, heading in ("label", "agent")): get}
 
         def turn(row: TurnRow) -> Cell:
             return Cell(row.span_id[:8], link=Link("turn", options={"run": row.run_id, "turn": row.span_id}))
@@ -51,9 +51,11 @@ class TurnList:
                     lambda r: self.money(r, r.selected),
                     tokens=False,
                 ),
-                Column(">whole turn" if is_part else None): lambda row: self.money(row, row.totals),
-                Column(">time", "seconds"): lambda row: Seconds(row.seconds),
-                Column(">cycles", "cycles"): lambda row: row.cycles,
+                Column(">whole turn" if is_part else None, optional=True): lambda row: self.money(
+                    row, row.totals
+                ),
+                Column(">time", "seconds", optional=True): lambda row: Seconds(row.seconds),
+                Column(">cycles", "cycles", optional=True): lambda row: row.cycles,
                 Column("stop reason", "stop_reason"): lambda row: cells.stop_reasons({row.stop_reason: 1}),
                 **cells.in_csv(trace_id=lambda row: row.trace_id, span_id=lambda row: row.span_id),
                 **column("failed tools", "failed_tools", lambda row: Cell(" ".join(row.failed_tools), "bad")),
