@@ -13,20 +13,33 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from benchmarks import traffic
 from harness._settings import ledger_path
-from harness.ledger import Ledger, Query
+from harness.ledger import Account, Ledger, Query
 from harness.records import Run
 from tests.ledger.postgres import Postgres
 
-_GROUPINGS = ("day", "agent,model", "source", "cache_miss", "user", "tenant", "conversation", "user,model")
+_GROUPINGS = (
+    "day",
+    "agent,model",
+    "source",
+    "token_type",
+    "cache_miss",
+    "user",
+    "tenant",
+    "conversation",
+    "user,model",
+)
 _LISTS = (
     "",
     "--sort cost",
+    "--sort cycles",
     "--failed",
     "--where user=u-42",
     "--where tenant=t-7 --sort time",
@@ -56,6 +69,16 @@ def measure(arguments, environment):
     assert status == 0, arguments
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+
+
+def report_balances(ledger):
+    last = ledger.list_turns(Query(), limit=1)[0]
+    month = f"{datetime.fromtimestamp(last.start_ns // 10**9, UTC):%Y-%m}"
+    holders = {None: "", "user": last.user, "tenant": "t-7"}
+    accounts = [Account("month", by, key, month) for by, key in holders.items()]
+    for account in (*accounts, Account("conversation", None, "", last.conversation)):
+        seconds = statistics.median(timeit.repeat(partial(ledger.balance, account), number=1, repeat=50))
+        print(f"  balance for a {account.per}, by {account.by}: {seconds * 1000:.1f} ms")
 
 
 def write(location, seed, batch=250, batches=8):
@@ -94,6 +117,8 @@ def main():
         for engine, ledger in ledgers.items() if options.repeats else ():
             turns = ledger.total(Query()).turns
             print(f"{engine}: {turns:,} turns, {ledger.used_bytes() / turns:,.0f} bytes each")
+            if options.only in f"{engine} balance":
+                report_balances(ledger)
             setting = server.url() if engine == "PostgreSQL" else "true"
             environment = {"HARNESS_HOME": str(home), "HARNESS_LEDGER": setting}
             for name, arguments in commands(ledger):

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from harness.ledger import schema
 from harness.ledger.database import LedgerState, slots
 from harness.ledger.query import (
     CALL_KEYS,
@@ -24,18 +25,7 @@ from harness.ledger.query import (
     canonical,
     starting,
 )
-from harness.ledger.schema import (
-    BY_COHORT,
-    BY_PERIOD,
-    BY_TURN,
-    PERIOD_NS,
-    Level,
-    SqlTable,
-    cell,
-    folded,
-    round_down,
-    round_up,
-)
+from harness.ledger.schema import BY_COHORT, BY_PERIOD, BY_TURN, PERIOD_NS, Level, SqlTable, cell
 
 COLUMNS = {
     **{key: f"t.{key}" for key in TURN_KEYS},
@@ -84,7 +74,7 @@ def conditions(
     if query.repeated:
         found.add("t.repeated_calls > 0")
     if query.complete is not None:
-        unknown = "t.calls_without_usage + t.calls_without_price + t.unknown_charges"
+        unknown = " + ".join(f"t.{name}" for name in schema.UNKNOWN)
         found.add(f"{unknown} {'=' if query.complete else '>'} 0")
     for name, values in query.where.items():
         either = _having(name, [cell(value) for value in values], state, level, joined)
@@ -143,7 +133,7 @@ def _add_searches(found: Conditions, query: Query) -> None:
         start = cell(query.turn_id).strip().lower()
         # Ids are hexadecimal, so these ranges hold the ids that start this way, and can use the indexes.
         found.add("t.span_id BETWEEN ? AND ? OR t.trace_id BETWEEN ? AND ?", *[start, f"{start}z"] * 2)
-    for word in folded(query.text or "").split():
+    for word in schema.folded(query.text or "").split():
         found.add(
             r"EXISTS (SELECT 1 FROM texts x WHERE x.seq = t.seq AND x.text LIKE ? ESCAPE '\')",
             f"%{starting(word[:1000])}",
@@ -182,8 +172,8 @@ def _is_in_cohorts(key: str, state: LedgerState) -> bool:
 
 
 def _cut(query: Query, level: Level, since_ns: int) -> list[tuple[Query, Level]]:
-    start = min(round_up(since_ns), END_OF_TIME)
-    end = END_OF_TIME if query.until_ns == END_OF_TIME else round_down(query.until_ns)
+    start = min(schema.round_up(since_ns), END_OF_TIME)
+    end = END_OF_TIME if query.until_ns == END_OF_TIME else schema.round_down(query.until_ns)
     if start >= end:
         return [(query, BY_TURN)]
     cuts = [(query.since_ns, start, BY_TURN), (start, end, level), (end, query.until_ns, BY_TURN)]

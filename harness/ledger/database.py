@@ -154,8 +154,8 @@ def slots(values: Collection[object]) -> str:
 
 
 def among(seqs: Collection[int]) -> str:
-    """The SQL that follows a column to match these numbers."""
-    if seqs and max(seqs) - min(seqs) + 1 == len(set(seqs)):
+    """The SQL that follows a column to match these distinct numbers."""
+    if seqs and max(seqs) - min(seqs) + 1 == len(seqs):
         return f"BETWEEN {min(seqs)} AND {max(seqs)}"
     return f"IN ({', '.join(map(str, seqs)) or 'NULL'})"
 

@@ -167,7 +167,8 @@ class Listing:
 
 def stored_turns(db: Database, seqs: Sequence[int]) -> list[StoredTurn]:
     """The turns with these seqs, in the order given. One that has been pruned meanwhile is left out."""
-    joined = f"FROM turns t JOIN records r ON r.seq = t.seq WHERE t.seq {among(seqs)} AND r.seq {among(seqs)}"
+    some = among(set(seqs))
+    joined = f"FROM turns t JOIN records r ON r.seq = t.seq WHERE t.seq {some} AND r.seq {some}"
     rows = {row["seq"]: row for row in db.select(["t.seq", "run_id", "from_spans", "record"], joined)}
     its_run = runs.load(db, (row["run_id"] for row in rows.values()))
     return [

@@ -42,6 +42,10 @@ def remove_oldest(db: Database, before_ns: int, count: int = _STEP_TURNS) -> int
             db.run(f"DELETE FROM {table} WHERE seq < ?", [first_seq(round_up(until_ns))])
         season = min(until_ns, time.time_ns()) // schema.HOUR_NS // schema.SEASON_HOURS
         db.run("DELETE FROM balances WHERE season < ?", [season - 1])  # the month may have begun a season ago
+        db.run(
+            "DELETE FROM line_parts WHERE writer NOT IN (SELECT writer FROM gaps WHERE until_ns > ?)",
+            [until_ns],
+        )
     db.state.pruned_until_ns = max(db.state.pruned_until_ns, until_ns)
     return len(turns)
 
@@ -77,7 +81,7 @@ def _pruned_of_runs(db: Database, turns: list[Cells]) -> Iterator[RunSummary]:
             run=summary.run,
             turns=len(some := by_run[run_id]),
             pruned_turns=len(some),
-            totals=schema.read_totals(*some),
+            totals=schema.read_totals(schema.added(some, schema.TOTALS)),
             models=models[run_id],
             stop_reasons=Counter(turn["stop_reason"] for turn in some),
             modes=Counter(turn["mode"] for turn in some),
@@ -111,10 +115,11 @@ def _begin_from_2(db: Database) -> None:
     db.create_tables()
     db.run("UPDATE ledger SET format = ?", [schema.FORMAT_VERSION])
     db.state.last_old_seq = db.state.last_seq
+    writes.add_to_balances(db, range(db.state.last_seq + 1), 1)
 
 
 def _convert_from_2(db: Database, count: int) -> int:
-    """Derives the latest old turns' rows again. The latest are the ones that budgets need."""
+    """Derives the rows of the latest old turns again."""
     if not db.state.last_old_seq:
         return 0
     latest = "SELECT seq, length(record) FROM records WHERE seq <= ? ORDER BY seq DESC LIMIT ?"
@@ -129,10 +134,9 @@ def _convert_from_2(db: Database, count: int) -> int:
             entry = new[one.seq] = entry_of(one.run, one.turn)
             likeness = writes.likeness_of(entry, in_format_2=True)
             periods[writes.place_in(schema.BY_PERIOD.turns, entry.cells, likeness)].append(one.seq)
-    # The old turns join the sums that format 2 lacked, so that they can be taken out of all sums alike.
+    # Format 2 did not store which period a turn is in, which taking it out needs.
     for period, some in periods.items():
         db.run(f"UPDATE turns SET period = ? WHERE seq {among(some)}", [period])
-    writes.add_to_balances(db, seqs, 1)
     writes.replace_turns(db, [one for one in old if one.seq in new], new)
 
     db.state.last_old_seq = min(seqs, default=1) - 1

@@ -36,7 +36,7 @@ class LedgerMetrics:
         return families(self._read())
 
     def _read(self) -> dict[Series, Sums]:
-        with self._ledger.reading() as db:
+        with self._ledger.reading(urgent=True) as db:
             return read_counters(db)
 
     def _read_without_locks(self, file: SqliteFile) -> dict[Series, Sums]:

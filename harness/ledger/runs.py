@@ -11,7 +11,7 @@ from harness._json import to_json
 from harness.errors import HarnessError
 from harness.ledger.database import Database
 from harness.ledger.query import starting
-from harness.ledger.schema import INCOMPLETE, RUNS, Cells, cell, folded, totals_cells
+from harness.ledger.schema import INCOMPLETE, LOST_LINES, RUNS, Cells, cell, folded, totals_cells
 from harness.records import Run, Totals, Turn
 
 RunSort = Literal["started", "label", "model", "turns", "input", "output", "cost"]
@@ -161,9 +161,7 @@ def find(db: Database, name: str) -> RunSummary | None:
 def _found(db: Database, rest: str, *values: object) -> list[RunSummary]:
     """The summaries of these rows of `runs`, each with the number of its log lines that are lost."""
     found = [read_summary(text) for (text,) in db.run(f"SELECT summary {rest}", values)]
-    lost = dict(
-        db.run("SELECT run_id, sum(last_line - first_line + 1) FROM gaps WHERE until_ns > 0 GROUP BY 1")
-    )
+    lost = dict(db.run(f"SELECT run_id, {LOST_LINES} FROM gaps WHERE until_ns > 0 GROUP BY 1"))
     return [
         replace(one, totals=one.totals + Totals(lost_lines=int(lost.get(one.run.id, 0)))) for one in found
     ]

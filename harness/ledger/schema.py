@@ -5,7 +5,7 @@ A turn's record is the source of truth. The other columns are derived from it, f
 
 import unicodedata
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from hashlib import blake2b
@@ -26,6 +26,7 @@ PERIOD_NS = 1800 * 10**9
 HOUR_NS = 2 * PERIOD_NS
 SEASON_HOURS = 32 * 24  # balances are stored and pruned in seasons, and a month lies in one or two
 BILLION = 10**9
+_UNITS_IN_A_DOLLAR = Decimal(BILLION**2)
 
 USAGE = (
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
@@ -35,8 +36,8 @@ USAGE = (
 # and large enough, and SQLite has no decimal type.
 COST = ("cost_nano", "cost_rest")
 CHARGED = ("tool_nano", "tool_rest", "unknown_charges")  # what tools cost is a part of the cost
-_UNKNOWN = ("calls_without_usage", "calls_without_price", "unknown_charges")
-_COUNTS = ("calls", *_UNKNOWN)
+UNKNOWN = ("calls_without_usage", "calls_without_price", "unknown_charges")
+_COUNTS = ("calls", *UNKNOWN)
 TOTALS = (*USAGE, *COST, "tool_nano", "tool_rest", *_COUNTS)
 MISSED = ("missed_tokens", "missed_nano")
 SHARES = (
@@ -50,7 +51,8 @@ SHARES = (
 )
 ACTIVITY = ("duration_ns", "cycles", "tool_calls", "repeated_calls", "resent_tokens", "resent_nano")
 CALL_KEYS = ("agent", "version", "model", "cache_miss")
-INCOMPLETE = f"({' + '.join(_UNKNOWN)} > 0)"
+INCOMPLETE = f"({' + '.join(UNKNOWN)} > 0)"
+LOST_LINES = "sum(last_line - first_line + 1.0)"  # no integer, which damaged line numbers could overflow
 
 _TEXT = {
     *("id", "run_id", "label", "mode", "trace_id", "span_id", "turn_id", "conversation", "user_id", "writer"),
@@ -96,7 +98,7 @@ RUNS = SqlTable(
     "runs",
     ("id",),
     ("seq", "label", "started_ns", "summary", "sort_name", "models", "text"),
-    ("turns", "input_tokens", "output_tokens", "cost_nano", *_UNKNOWN),
+    ("turns", "input_tokens", "output_tokens", "cost_nano", *UNKNOWN),
 )
 _PERIOD_NAMES = ("start_ns", "label", "mode", "stop_reason")
 _COHORT_NAMES = (*_PERIOD_NAMES, "run_id", "agent", "model", "version")
@@ -229,7 +231,7 @@ turn_from_json = msgspec.json.Decoder(Turn).decode
 
 
 def compress(record: bytes) -> bytes:
-    compressor = zlib.compressobj(level=4, zdict=_DICTIONARY, memLevel=5)
+    compressor = zlib.compressobj(zdict=_DICTIONARY, memLevel=5)
     return compressor.compress(record) + compressor.flush()
 
 
@@ -265,7 +267,7 @@ def to_units(amount: Decimal) -> int:
 
 
 def to_dollars(nano: int | Decimal, rest: int | Decimal = 0) -> Decimal:
-    return Decimal(int(nano) * BILLION + int(rest)) / BILLION**2
+    return Decimal(int(nano) * BILLION + int(rest)) / _UNITS_IN_A_DOLLAR
 
 
 def totals_cells(totals: Totals) -> Cells:
@@ -276,21 +278,16 @@ def totals_cells(totals: Totals) -> Cells:
     return cells | {name: getattr(totals, name) for name in _COUNTS}
 
 
-def read_totals(*rows: Cells) -> Totals:
-    """The sum of these rows' `TOTALS`. A column that they lack counts as zero."""
-    sums = added(rows, TOTALS)
+def read_totals(cells: Cells) -> Totals:
+    """The totals in a row. A column that it lacks counts as zero."""
     return Totals(
-        known_usage=Usage(*(sums[name] for name in USAGE)),
-        known_cost=to_dollars(sums["cost_nano"], sums["cost_rest"]),
-        tool_cost=to_dollars(sums["tool_nano"], sums["tool_rest"]),
-        **{name: sums[name] for name in _COUNTS},
+        known_usage=Usage(*[int(cells.get(name, 0)) for name in USAGE]),
+        known_cost=to_dollars(cells.get("cost_nano", 0), cells.get("cost_rest", 0)),
+        tool_cost=to_dollars(cells.get("tool_nano", 0), cells.get("tool_rest", 0)),
+        **{name: int(cells.get(name, 0)) for name in _COUNTS},
     )
 
 
-def added(rows: Iterable[Cells], columns: Iterable[str]) -> dict[str, int]:
+def added(rows: Sequence[Cells], columns: Iterable[str]) -> Cells:
     """The sum of each of these columns."""
-    sums = dict.fromkeys(columns, 0)
-    for row in rows:
-        for name in sums:
-            sums[name] += int(row.get(name, 0))
-    return sums
+    return {name: sum(int(row[name]) for row in rows) for name in columns}

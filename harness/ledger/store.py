@@ -69,13 +69,17 @@ class Ledger:
         )
 
     @contextmanager
-    def reading(self) -> Iterator[Database]:
-        """One consistent view. A ledger of an earlier format is upgraded first."""
+    def reading(self, *, urgent: bool = False) -> Iterator[Database]:
+        """One consistent view. A ledger of an earlier format is upgraded first.
+
+        An `urgent` reader is inside an application. It needs no cohorts, token types or repeated calls, so it
+        does not wait for the turns of format 2 to be converted.
+        """
         with self.engine.reading() as db:
-            if db.format == FORMAT_VERSION and not db.state.upgrading:
+            if db.format == FORMAT_VERSION and _is_ready(db, urgent):
                 yield db
                 return
-        with self._upgraded().reading() as db:
+        with self._upgraded(urgent).reading() as db:
             yield db
 
     @contextmanager
@@ -89,12 +93,12 @@ class Ledger:
             yield db
             db.save_state()
 
-    def _upgraded(self) -> Engine:
+    def _upgraded(self, urgent: bool) -> Engine:
         engine = self.engine.upgradable()
         while True:
             try:
                 with self.writing(engine) as db:
-                    left = maintenance.upgrade_some(db, 2000)
+                    left = 0 if _is_ready(db, urgent) else maintenance.upgrade_some(db, 2000)
             except HarnessError as error:
                 advice = "It has an earlier format. To upgrade it, run `harness runs` as its owner."
                 raise type(error)(f"{error} {advice}") from None
@@ -287,7 +291,7 @@ class Ledger:
 
     def balance(self, account: Account) -> Decimal:
         """The known cost of the account's turns. The time that it takes does not grow with the ledger."""
-        with self.reading() as db:
+        with self.reading(urgent=True) as db:
             return sums.balance(db, account)
 
     def count_turns(self, query: Query) -> int:
@@ -335,8 +339,10 @@ class Ledger:
 
     def find_turn(self, turn_id: str) -> tuple[Run, Turn] | None:
         """The turn with this span id, or the latest one with this trace id. The id's start will do."""
-        rows = self.list_turns(Query(turn_id=turn_id), limit=50) if turn_id.strip() else []
-        start = turn_id.strip().lower()
+        if not (start := turn_id.strip().lower()):
+            return None
+        with self.reading(urgent=True) as db:
+            rows = Listing(db, Query(turn_id=start)).rows("started", True, 0, 50)
         if len({row.trace_id if row.trace_id.startswith(start) else row.span_id for row in rows}) > 1:
             raise HarnessError(f"Several turns' ids start with {turn_id!r}. Give more of the id.")
         return next(self.read(row.seq for row in rows[:1]), None)
@@ -380,7 +386,7 @@ class Ledger:
     def read(self, seqs: Iterable[int]) -> Iterator[tuple[Run, Turn]]:
         """The turns with these values of `TurnRow.seq`."""
         for some in batches(seqs, _READ_STEP):
-            with self.reading() as db:
+            with self.reading(urgent=True) as db:
                 found = scored_turns(db, some)
             yield from found
 
@@ -486,6 +492,10 @@ def _without_known_asides(target: Ledger, turns: dict[StoredTurn, Turn]) -> dict
 
 def _call_ids(turn: Turn) -> set[tuple[str, str]]:
     return {(call.trace_id, call.span_id) for call in (*turn.calls(), *turn.tools())}
+
+
+def _is_ready(db: Database, urgent: bool) -> bool:
+    return not db.state.upgrading or (urgent and db.state.last_old_seq > 0)
 
 
 def _finish(

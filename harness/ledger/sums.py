@@ -96,7 +96,8 @@ class Spending:
             raise HarnessError("source and token_type are two ways to split one cost. Use one at a time.")
         self._row = "s" if self._shares else "c" if self._has_calls else "t"
         extra = schema.MISSED if "cache_miss" in self._keys else ()
-        self._sums = schema.SHARES if self._shares else (*schema.TOTALS, *extra)
+        sums = schema.SHARES if self._shares else (*schema.TOTALS, *extra)
+        self._sums = [name for name in sums if db.state.has_tool_charges or name not in schema.CHARGED]
         self.selects_parts = self._row != "t"
 
     def groups(self, limit: int | None = None) -> list[Group]:
@@ -106,8 +107,8 @@ class Spending:
         if any(level is not BY_TURN for _, level in self._stretches):
             sums = [f"sum({name}) AS {name}" for name in ("turns", *self._sums)]
             sql = f"SELECT {', '.join([*self._aliases, *sums])} FROM ({sql}) stretches {self._group_by()}"
-        incomplete = "calls_without_price + unknown_charges > 0" if self._shares else schema.INCOMPLETE
-        order = ", ".join([f"{incomplete} DESC", "cost_nano DESC", "input_tokens DESC", *self._aliases])
+        unknown = " + ".join(name for name in schema.UNKNOWN if name in self._sums)
+        order = ", ".join([f"{unknown} > 0 DESC", "cost_nano DESC", "input_tokens DESC", *self._aliases])
         rest = f"FROM ({sql}) found WHERE turns > 0 ORDER BY {order} LIMIT ?"
         rows = self._db.select([*self._aliases, "turns", *self._sums], rest, [*values, limit or END_OF_TIME])
         lost = cache(self._lost_lines) if lost_lines(self._db, self._query) else lambda *_: 0
@@ -189,10 +190,7 @@ class Spending:
         return f"SELECT {', '.join([*keys, f'{turns} AS turns', self._summed()])} {tables} {group_by}", values
 
     def _summed(self) -> str:
-        zero = () if self._db.state.has_tool_charges else schema.CHARGED
-        return ", ".join(
-            f"{0 if name in zero else f'sum({self._row}.{name})'} AS {name}" for name in self._sums
-        )
+        return ", ".join(f"sum({self._row}.{name}) AS {name}" for name in self._sums)
 
     def _tables(self, query: Query, level: Level, first: str = "") -> tuple[list[str], str, list[object]]:
         """The keys' columns, the FROM and WHERE clauses, and their values. CROSS JOIN sets the order."""
@@ -263,7 +261,7 @@ def lost_lines(db: Database, query: Query) -> int:
     for column, values in (("run_id", run_ids), ("label", query.where.get("label"))):
         if values is not None:
             where.add(f"{column} IN ({slots(values)})", *map(cell, values))
-    return int(db.one(f"SELECT sum(last_line - first_line + 1) FROM gaps WHERE {where}", where.values) or 0)
+    return int(db.one(f"SELECT {schema.LOST_LINES} FROM gaps WHERE {where}", where.values) or 0)
 
 
 def count_turns(db: Database, query: Query) -> int:
@@ -273,13 +271,13 @@ def count_turns(db: Database, query: Query) -> int:
 def activity(db: Database, query: Query) -> Activity:
     sums = {name: f"sum({name})" for name in schema.TURNS.sums}
     rows = _of_whole_turns(db, query, sums, by=("stop_reason", "mode"))
-    reasons, modes, whole = Counter[str](), Counter[str](), schema.added(rows, schema.ACTIVITY)
+    reasons, modes, whole = Counter[str](), Counter[str](), schema.added(rows, sums)
     for row in rows:
         reasons[row["stop_reason"]] += int(row["turns"])
         modes[row["mode"]] += int(row["turns"])
     return Activity(
         turns=reasons.total(),
-        totals=replace(read_totals(*rows), lost_lines=lost_lines(db, query)),
+        totals=replace(read_totals(whole), lost_lines=lost_lines(db, query)),
         seconds=whole["duration_ns"] / 1e9,
         cycles=whole["cycles"],
         tool_calls=whole["tool_calls"],

@@ -132,3 +132,11 @@ def test_merging_keeps_a_line_lost_only_if_both_ledgers_lack_it(ledger, tmp_path
     assert (ledger.stored_turns(), ledger.lost_lines(Query())) == (4, 2)
     ledger.receive([lines[2], lines[4]])
     assert ledger.total(Query()).totals.complete
+
+
+def test_absurd_line_numbers_leave_the_ledger_readable(ledger):
+    ledger.receive(
+        [Arrival(f"w{writer}", 2**53, 1, 1, PROD, None) for writer in range(1100)] + numbered([turn()], "ok")
+    )
+
+    assert ledger.total(Query()).totals.lost_lines == ledger.find("last").totals.lost_lines > 2**63

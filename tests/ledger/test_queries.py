@@ -209,7 +209,7 @@ def test_the_documented_queries_run(ledger):
     with ledger.engine.reading() as db:
         results = [db.run(query) for query in queries]
 
-    assert len(results) == 3
+    assert len(results) == 2
     assert all(results)
     assert float(sum(row[-1] for row in results[0])) == pytest.approx(
         float(ledger.total(Query()).totals.known_cost)

@@ -43,8 +43,7 @@ def grow(path, count):
 def test_an_upgrade_that_is_killed_half_way_goes_on_with_progress(path, python):
     grow(path, 4500)
     program = """
-        import json
-import os
+        import os
         from harness._settings import default_ledger
         from harness.ledger import Ledger, writes
 
@@ -145,6 +144,18 @@ def test_format_2_gains_token_types_and_balances(format_2, tmp_path):
     assert format_2.balance(account) == fresh.balance(account) > 0
     for summary in fresh.runs():
         assert format_2.total(Query(run_id=summary.run.id)).totals == summary.totals
+
+
+def test_an_application_reads_balances_and_metrics_without_waiting_for_the_conversion(format_2):
+    months = [Account("month", None, "", f"2026-{month:02}") for month in range(1, 13)]
+
+    early = [format_2.balance(account) for account in months], harness("metrics", "--once").stdout
+
+    with format_2.engine.reading() as db:
+        assert db.state.last_old_seq == db.state.last_seq
+    assert format_2.runs()
+    assert ([format_2.balance(account) for account in months], harness("metrics", "--once").stdout) == early
+    assert any(early[0])
 
 
 @postgres_only
