@@ -1,6 +1,7 @@
 """An application's own model and settings under `harness run`, against a Bedrock that caches."""
 
 import json
+import os
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -239,3 +240,25 @@ def test_with_reaches_only_the_named_sub_agent_that_a_tool_makes(run):
 def test_a_wrong_change_is_refused_before_any_turn(run):
     assert "--with '--cash 5m'" in run("a", "--with", "--cash 5m", exit_code=2).stderr
     assert harness_json("runs") == []
+
+
+def test_a_cache_that_needs_no_points_is_judged_cold_too(run, monkeypatch):
+    def replies():
+        """As OpenAI does, it reads the longest start that it has seen, in steps of 128 tokens."""
+        seen = [""]
+        while True:
+            request = server.requests[-1].json
+            prompt = json.dumps([request["tools"], request["messages"]])
+            same = max(len(os.path.commonprefix([prompt, old])) for old in seen) // 4  # noqa: RUF071
+            seen.append(prompt)
+            details = {"cached_tokens": same - same % 128 if same >= 1024 else 0}
+            usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 5}
+            yield openai_stream(text="Hi", usage=usage | {"prompt_tokens_details": details})
+
+    with provider_server(replies()) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        for label, copies in (("cold", 1), ("warm", 1), ("doubled", 2), ("doubled", 2)):
+            run(label, "--model", "openai:gpt-4o", copies=copies)
+
+    assert "cold costs the same as warm" in gate("warm", "cold", passes=True).stdout
+    assert "from a cold cache" in gate("cold", "doubled", passes=False).stderr

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 
 from harness.records import Totals, Turn
-from harness.reports.figures import OPENING, REPEAT, SCENARIO, Figures, is_fine
+from harness.reports.figures import OPENING, REPEAT, SCENARIO, Figures, calls_of, is_fine
 from harness.reports.money import PLACES, Money
 from harness.reports.selection import Selection
 
@@ -18,11 +18,12 @@ class Mean:
 
     figures: Figures
     count: int
+    what_if: bool = False  # whether its prices are another model's
     baseline: "Mean | None" = None  # what the changes are from
 
     @property
     def cost(self) -> Money:
-        return Money.of(self.figures.totals, what_if="what_if" in self.figures.modes) / self.count
+        return Money.of(self.figures.totals, what_if=self.what_if) / self.count
 
     @property
     def input_tokens(self) -> int | None:
@@ -83,9 +84,11 @@ class Row:
     @cached_property
     def cells(self) -> list[Mean | None]:
         """Each run's average turn, or None where it has no turn here."""
-        first, *others = self.figures or [Figures.of(turns) for turns in self.turns]
-        baseline = Mean(first, first.turns) if first.turns else None
-        return [baseline, *(Mean(one, one.turns, baseline) if one.turns else None for one in others)]
+        baseline, *others = (
+            Mean(one, one.turns, any(call.priced_as for call in calls_of(turns))) if turns else None
+            for one, turns in zip(self.figures or map(Figures.of, self.turns), self.turns, strict=True)
+        )
+        return [baseline, *(replace(one, baseline=baseline) if one else None for one in others)]
 
     @property
     def needs_a_look(self) -> bool:

@@ -51,7 +51,7 @@ class Side:
 
     @property
     def average_repeat(self) -> Mean:
-        return Mean(self.figures, len(self.repeats))
+        return Mean(self.figures, len(self.repeats), self.cost.what_if)
 
     @property
     def spread(self) -> list[Money]:
