@@ -2,8 +2,9 @@
 
     python -m benchmarks.importing [--turns 10000 100000] [--records 100000 1000000]
 
-The turns have three cycles, and come from processes of ten turns each. The rates are by CPU time, start-up
-included. The logs have each call of the largest ledger, and the rest are from a role that nobody watches.
+The turns have three cycles, and come from processes of ten turns each. Times include start-up. CPU is that
+of all the command's processes, and memory that of the largest.
+The logs have each call of the largest ledger, and the rest are from a role that nobody watches.
 """
 
 import argparse
@@ -26,13 +27,21 @@ START_NS = time.time_ns() - DAY_NS
 
 
 def measure(home, *arguments):
-    """The command's CPU seconds and its peak megabytes."""
+    """The command's seconds, CPU seconds and peak megabytes."""
+    started = time.perf_counter()
     command = [sys.executable, "-m", "harness.cli", *map(str, arguments)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(command, env=os.environ | {"HARNESS_HOME": str(home)}, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, arguments[0] == "reconcile"), arguments
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+
+
+def report(what, count, figures):
+    seconds, cpu_seconds, megabytes = figures
+    rates = f"{count / seconds:,.0f} a second, {count / cpu_seconds:,.0f} a CPU second"
+    print(f"{count:>9,} {what}: {rates}, {megabytes:.0f} MB", flush=True)
 
 
 def write_lines(path, turns):
@@ -80,18 +89,10 @@ def main():
         path = Path(folder) / "input"
         for turns in sorted(arguments.turns):
             write_lines(path, turns)
-            seconds, megabytes = measure(home := Path(folder) / str(turns), "import", path)
-            print(
-                f"import {turns:>9,} turns:      {turns / seconds:>6,.0f} a second, {megabytes:.0f} MB",
-                flush=True,
-            )
+            report("turns imported", turns, measure(home := Path(folder) / str(turns), "import", path))
         for records in arguments.records:
             write_logs(path, turns, records)
-            seconds, megabytes = measure(home, "reconcile", path)
-            print(
-                f"reconcile {records:>9,} records: {records / seconds:>6,.0f} a second, {megabytes:.0f} MB",
-                flush=True,
-            )
+            report("records reconciled", records, measure(home, "reconcile", path))
 
 
 if __name__ == "__main__":

@@ -132,19 +132,31 @@ def read_line(document: dict[str, object]) -> LedgerLine:
     return line
 
 
-def read_record(data: Sequence[str]) -> tuple[Run, Turn | Score]:
-    """The record whose lines have this `data`, in the order of their parts.
+def unpack(data: Sequence[str]) -> bytes:
+    """The JSON of the record whose lines have this `data`, in the order of their parts.
 
     Raises:
         DamagedLine: If the data was changed or cut, or is too large.
     """
+    unpacker = zlib.decompressobj()
     try:
-        unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.b64decode("".join(data), validate=True), MAX_RECORD_BYTES)
-        if not unpacker.eof:
-            raise DamagedLine("its data is cut off or too large")
+    except (ValueError, zlib.error):
+        raise DamagedLine("its data is not a record") from None
+    if not unpacker.eof:
+        raise DamagedLine("its data is cut off or too large")
+    return text
+
+
+def read_record(text: bytes) -> tuple[Run, Turn | Score]:
+    """The turn or score in what `unpack` gave, with its run.
+
+    Raises:
+        DamagedLine: If it is neither.
+    """
+    try:
         body = _decode_body(text)
-    except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
+    except (ValueError, msgspec.DecodeError, RecursionError):
         raise DamagedLine("its data is not a record") from None
     if (record := body.turn or body.score) is None:
         raise DamagedLine("its data is not a record")

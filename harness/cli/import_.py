@@ -34,7 +34,7 @@ _NOTHING_FOUND = (
 
 
 @click.command("import")
-@click.argument("given", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--since", metavar="WHEN", help="Skip log events, objects and files older than this, as 1d.")
 @click.option(
     "--follow", is_flag=True, help="Keep reading until stopped. A restart goes on where it left off."
@@ -43,7 +43,7 @@ _NOTHING_FOUND = (
 @click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="Fill in unknown costs.")
 @json_option
 def command(
-    given: tuple[str, ...],
+    sources: tuple[str, ...],
     since: str | None,
     follow: bool,
     label: str | None,
@@ -60,32 +60,32 @@ def command(
     from harness.traces.importing import Importer
     from harness.traces.sources import open_source
 
-    if follow and "-" in given and len(given) > 1:
+    if follow and "-" in sources and len(sources) > 1:
         raise HarnessError("--follow cannot wait for standard input and another source. Run two imports.")
     since_ns = read_since(since)
-    sources = [open_source(one, since_ns, follow=follow) for one in given if not _is_ledger(one)]
+    logs = [open_source(one, since_ns, follow=follow) for one in sources if not _is_ledger(one)]
     ledger = open_ledger()
+    prices_file = Path(given) if (given := prices or environment("prices")) else None
     with ProgressLine(lambda: _so_far(importer)) as progress:
         importer = Importer(
             ledger,
             label=label and name_text(label),
-            prices=prices or environment("prices"),
+            prices_file=prices_file,
             progress=progress,
         )
-        notes = [note for one in given if _is_ledger(one) for note in _merge(importer, one)]
+        notes = [note for one in sources if _is_ledger(one) for note in _merge(importer, one)]
         if follow:
             with suppress(KeyboardInterrupt):
-                _follow(importer, sources, progress)
+                _follow(importer, logs, progress)
         else:
-            for source in sources:
-                importer.read(source)
+            importer.read(logs)
         importer.save()
     result = importer.result
     notes += [*_notes(result), *skipped_notes(importer.reader)]
     if prices:
         notes.append("--prices fills in unknown costs of new turns. `harness reprice` changes recorded ones.")
     if not result.found_any:
-        if not (follow or any(source.is_remote for source in sources) or since_ns):
+        if not (follow or any(source.is_remote for source in logs) or since_ns):
             raise HarnessError(" ".join([_NOTHING_FOUND, *notes]))
         notes += [_NOTHING_FOUND] if importer.reader.characters else []
     if lost_lines := ledger.lost_lines(Query(since_ns=since_ns)):

@@ -32,13 +32,13 @@ _REASONS = {
 
 
 @click.command("reconcile")
-@click.argument("given", metavar="LOGS...", nargs=-1, required=True)
+@click.argument("logs", metavar="LOGS...", nargs=-1, required=True)
 @click.option("--since", metavar="WHEN", help="Only records since an age (7d) or a date (2026-12-01).")
 @click.option("--until", metavar="WHEN", help="Only records before this.")
 @click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="Your own rates and aliases.")
 @json_option
 def command(
-    given: tuple[str, ...], since: str | None, until: str | None, prices: Path | None, as_json: bool
+    logs: tuple[str, ...], since: str | None, until: str | None, prices: Path | None, as_json: bool
 ) -> None:
     """Check the ledger against Bedrock's invocation logs, and find the callers that nobody watches.
 
@@ -54,7 +54,7 @@ def command(
     since_ns, until_ns = read_since(since), parse_moment(until, "--until") if until else END_OF_TIME
     if since_ns >= until_ns:
         raise HarnessError("--since must be before --until, which is exclusive.")
-    sources = [open_source(one, since_ns, until_ns) for one in given]
+    sources = [open_source(one, since_ns, until_ns) for one in logs]
     ledger, price_list = open_ledger(), Prices(prices or environment("prices"))
     result = Reconciliation()
     with ProgressLine(

@@ -69,7 +69,7 @@ class LogReader:
         self.damaged_lines += lines
         if not self.first_damage:
             line = self._lines_before + self._text.count("\n", 0, self._position)
-            self.first_damage = f"{place or f'{self._name}, line {line}'}: {one_line(reason)}"
+            self.first_damage = f"{one_line(place or f'{self._name}, line {line}', 2000)}: {one_line(reason)}"
 
     def _windows(self, chunks: Iterable[str]) -> Iterator[tuple[str, bool]]:
         """The chunks joined to the size of the largest object, each with whether it is the last."""

@@ -4,12 +4,14 @@ import codecs
 import gzip
 import io
 import json
+import os
 import re
 import socket
 import sys
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -95,34 +97,33 @@ class _LocalFiles(LogSource):
         super().__init__(f"{socket.gethostname()}:{path.absolute()}")
         self._path = path
         self._read_so_far: dict[tuple[int, int], _ReadSoFar] = {}
-        try:
-            path.stat()
-        except OSError as error:
-            raise _unreadable(path, error) from None
+        if not os.path.exists(path):  # noqa: PTH110 - pathlib's raises for a name that is too long
+            raise HarnessError(f"Cannot read {path}: there is no such file or folder. Check the path.")
 
     def _texts(self) -> Iterator[LogText]:
         inside = (path for path in self._path.rglob("*") if path.is_file())
         for path in sorted(inside) if self._path.is_dir() else [self._path]:
-            yield LogText(str(path), self._new_text(path))
+            with _reading(path):
+                yield from self._new_text(path)
 
-    def _new_text(self, path: Path) -> Iterator[str]:
-        try:
-            status = path.stat()
-            key = status.st_dev, status.st_ino
-            changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)  # a copy can keep an old mtime
-            before = self._read_so_far.get(key)
-            if changed_ns < self.since_ns or (before and before[:2] == (changed_ns, status.st_size)):
-                return
-            with path.open("rb") as file:
-                head = file.peek(256)[:256]
-                if before and before.size <= status.st_size and head.startswith(before.head):
-                    _seek_last_line(file, before)
-                self._read_so_far[key] = _ReadSoFar(changed_ns, status.st_size, head)
+    def _new_text(self, path: Path) -> Iterator[LogText]:
+        status = path.stat()
+        key = status.st_dev, status.st_ino
+        changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)  # a copy can keep an old mtime
+        before = self._read_so_far.get(key)
+        if changed_ns < self.since_ns or (before and before[:2] == (changed_ns, status.st_size)):
+            return
+
+        def chunks() -> Iterator[str]:
+            with _reading(path):
                 yield from decoded(file)
-        except FileNotFoundError:
-            pass  # rotated away since it was listed
-        except OSError as error:
-            raise _unreadable(path, error) from None
+
+        with path.open("rb") as file:
+            head = file.peek(256)[:256]
+            if before and before.size <= status.st_size and head.startswith(before.head):
+                _seek_last_line(file, before)
+            yield LogText(str(path), chunks())
+        self._read_so_far[key] = _ReadSoFar(changed_ns, status.st_size, head)
 
 
 def _seek_last_line(file: io.BufferedReader, before: _ReadSoFar) -> None:
@@ -132,8 +133,14 @@ def _seek_last_line(file: io.BufferedReader, before: _ReadSoFar) -> None:
         file.seek(start + file.read(before.size - start).rfind(b"\n") + 1)
 
 
-def _unreadable(path: Path, error: OSError) -> HarnessError:
-    return HarnessError(f"Cannot read {path}: {error.strerror}. Check the path.")
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # rotated away since it was listed
+    except OSError as error:
+        raise HarnessError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 class _StandardInput(LogSource):

@@ -10,7 +10,7 @@ import pytest
 
 from harness import lines
 from harness.errors import HarnessError
-from harness.lines import DamagedLine, LineWriter, read_line, read_record
+from harness.lines import DamagedLine, LineWriter, read_line, read_record, unpack
 from harness.records import Run, Score, Usage
 from tests.observed import use
 from tests.release.surface import DATA
@@ -23,7 +23,7 @@ def records(written):
     parts = {}
     for line in map(read_line, map(json.loads, written)):
         parts.setdefault((line.writer, line.number), {})[line.part] = line.data
-    return [read_record([data[part] for part in sorted(data)]) for data in parts.values()]
+    return [read_record(unpack([data[part] for part in sorted(data)])) for data in parts.values()]
 
 
 def test_a_three_cycle_turn_is_one_line_under_3_kb_that_reads_back_whole(seen):

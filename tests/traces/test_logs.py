@@ -4,22 +4,27 @@ import gzip
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
 from harness._settings import default_ledger
 from harness.cli import import_
-from harness.ledger import Ledger, Query
+from harness.cost.repricing import rewritten
+from harness.ledger import Ledger, Query, Unavailable
 from harness.lines import LineWriter
 from harness.traces import documents, importing, sources
 from tests.command_line import harness, harness_json
 from tests.conftest import ROOT
+from tests.ledger.conftest import ledger, postgres  # noqa: F401
 from tests.observed import HAIKU, use
 from tests.traces.following import follow
 from tests.traces.logs import CALL_COST, LAYOUTS, RUN, lines_of, save, service_lines, stored, text_of, turn_of
@@ -108,7 +113,7 @@ def test_a_damaged_or_oversized_line_is_counted_and_skipped(log, damage):
     added = harness_json("import", save(log, text_of([first, damage(second), third])))
 
     assert (added["damaged_lines"], added["other_lines"], stored()) == (1, 0, (2, 2, 1))
-    assert f"{log}, line 2: " in " ".join(added["notes"])
+    assert re.search("The first is in (.*app.log, line 2|record 2 of writer)", " ".join(added["notes"]))
 
 
 def test_a_record_that_the_ledger_cannot_hold_costs_only_itself():
@@ -138,7 +143,6 @@ def test_a_gzip_that_was_cut_off_gives_the_lines_before_the_cut(log):
 )
 def test_45_mb_of_empty_objects_are_refused_in_little_memory(log, start, item):
     save(log, start + item * (45 * 2**20 // len(item)))
-    importing.Prices()
     tracemalloc.start()
     try:
         said = harness("import", log, exit_code=2).stderr
@@ -167,6 +171,19 @@ def test_a_turn_that_comes_as_spans_and_as_a_line_counts_once_and_whole(seen, tm
     assert stored_turns() == [turn]
 
 
+def test_our_spans_read_the_same_when_their_batch_is_too_large_to_hold(seen, monkeypatch):
+    seen.agent(*[use("echo", "fail")] * 8, "Done")("Hello")
+    turn = seen.turn
+    with monkeypatch.context() as patch:
+        patch.setenv("HARNESS_HOME", str(seen.ledger.path.parent))
+        exported = harness("export", "last", "-o", "-").stdout
+    monkeypatch.setattr(documents, "MAX_OBJECT_CHARACTERS", 2**13)
+
+    harness("import", "-", input=exported)
+
+    assert stored_turns() == [rewritten(turn, on_call=lambda call: replace(call, shape=""))]
+
+
 @pytest.mark.parametrize("source", ["lines", "ledger"])
 def test_prices_fill_in_unknown_costs_by_their_aliases(tmp_path, source):
     profile = "arn:aws:bedrock:us-east-1:111122223333:application-inference-profile/abc"
@@ -186,11 +203,38 @@ def test_prices_fill_in_unknown_costs_by_their_aliases(tmp_path, source):
 def test_a_long_import_says_how_far_it_has_come(log, monkeypatch):
     ticks = iter(range(0, 10**6, 10))
     monkeypatch.setattr(import_.time, "monotonic", lambda: next(ticks))
-    monkeypatch.setattr(importing, "_BATCH_RECORDS", 2)
+    monkeypatch.setattr(importing, "_BATCH_LINES", 2)
 
     said = harness("import", save(log, text_of(lines_of(*map(turn_of, range(1, 6)))))).stderr
 
     assert said.splitlines() == [f"0 MB read, {turns} turns added" for turns in (0, 2, 4, 5)]
+
+
+@pytest.mark.slow
+def test_a_large_import_gives_the_same_through_its_helper_processes(log, ledger, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(importing, "_BATCH_LINES", 2)  # so that the parts of a record go to several
+    first = lines_of(*map(turn_of, range(4, 24)))
+    first[-2] = first[-2].replace('"data":"', '"data":"AAAA')
+
+    added = harness_json("import", save(log, text_of([*first, *LINES, *first[:3]])), "--label", "all")
+
+    assert [(run["label"], run["turns"]) for run in added["runs"]] == [("all", 22)]
+    assert (stored(), added["known_turns"], added["damaged_lines"]) == ((22, 421, 1), 3, 1)
+
+
+def test_a_follower_loses_nothing_while_the_ledger_is_down(log, monkeypatch):
+    def steps():
+        save(log, text_of(LINES))
+        with monkeypatch.context() as patch:
+            patch.setattr(Ledger, "writing", Mock(side_effect=Unavailable("It is down.")))
+            yield
+        assert stored() == (0, 0, 0)
+        yield
+
+    monkeypatch.setattr(importing, "_BATCH_LINES", 2)
+    follow(steps(), save(log, ""))
+
+    assert stored() == (3, 402, 0)
 
 
 def test_following_a_folder_takes_unfinished_lines_rotation_and_truncation(log):

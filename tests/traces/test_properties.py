@@ -44,7 +44,7 @@ def load(ledger, document):
     path = ledger.path.with_name("input")
     path.write_text(document if isinstance(document, str) else json.dumps(document), errors="replace")
     importer = Importer(ledger)
-    importer.read(open_source(str(path)))
+    importer.read([open_source(str(path))])
     importer.save()
     return importer
 

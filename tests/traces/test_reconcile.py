@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -17,7 +18,7 @@ from tests.cache.service import aws
 from tests.command_line import harness, harness_json
 from tests.conftest import ROOT
 from tests.observed import HAIKU, echo
-from tests.providers import bedrock_stream, provider_server
+from tests.providers import bedrock_frame, bedrock_stream, provider_server
 from tests.traces.logs import CALL_COST, LAYOUTS, RUN, save, text_of, turn_of
 
 RECORDINGS = ROOT.parent / "shared" / "recordings"
@@ -79,6 +80,27 @@ def test_the_calls_of_a_real_agent_match_their_records():
 
     assert (calls(result), result["matched"]["cost_usd"]) == ([2, 0, 0, 0], "0.0083")  # at the one-hour rate
     assert result["summary"] == "The ledger has all of what Bedrock logged: 2 calls, $0.008300."
+
+
+def test_a_stream_that_broke_is_reported_as_cut_off_and_a_guardrails_fee_is_no_call():
+    assessed = {"g": {"invocationMetrics": {"usage": {"topicPolicyUnits": 1}}}}
+    trace = {"trace": {"guardrail": {"inputAssessment": assessed}}}
+    whole = bedrock_stream(text="Hi", usage={"inputTokens": 100, "outputTokens": 10}, metadata=trace)
+    failure = bedrock_frame("modelStreamErrorException", {"message": "Lost"}, "exception")
+    body = bedrock_frame("messageStart", {"role": "assistant"}) + failure
+    broken = replace(whole, body=body, headers={"x-amzn-RequestId": "broken"})
+    with provider_server([whole, broken]) as server, Harness() as watching:
+        model = BedrockModel(boto_session=aws(), endpoint_url=server.url, model_id=HAIKU)
+        agent = Agent(model=model, hooks=[watching], callback_handler=None)
+        agent("Hello")
+        with pytest.raises(Exception, match="Lost"):
+            agent("Again")
+    now = int(datetime.now(UTC).timestamp()) - START
+    records = [record(reply.headers["x-amzn-RequestId"], now) for reply in (whole, broken)]
+
+    result = reconciled(records, exit_code=1)
+
+    assert (calls(result), result["different"]["cut_off"]["cost_usd"]) == ([1, 1, 0, 0], "0.00015")
 
 
 def test_unwatched_calls_are_priced_by_caller_and_model(ends):

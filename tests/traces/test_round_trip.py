@@ -48,6 +48,17 @@ def busy_turn(seen):
         agent("Hello")
 
 
+def charging_tool(seen):
+    @tool
+    def read_document() -> str:
+        """Reads a document."""
+        seen.harness.charge("textract", "0.05")
+        seen.harness.charge("textract", "unreadable")
+        return "Read"
+
+    seen.agent(use("read_document"), "Done", tools=[read_document])("Hello")
+
+
 def graph(seen):
     builder = GraphBuilder()
     for name in "ab":
@@ -104,6 +115,7 @@ def replay(seen):
     ("scene", "options"),
     [
         (busy_turn, {}),
+        (charging_tool, {}),
         (busy_turn, {"capture_content": True}),
         (busy_turn, {"price_as": f"bedrock:{HAIKU}"}),
         (busy_turn, {"prices": {"discounts": {"bedrock": "12.345678%"}}}),

@@ -1,0 +1,177 @@
+"""Stores batches of ledger lines, here or in helper processes, and says what became of them."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import lines
+from harness._settings import LedgerLocation
+from harness.cost.prices import Prices
+from harness.cost.repricing import repriced, rewritten
+from harness.ledger import Arrival, Ledger, LinePart
+from harness.records import ModelCall, Run, Score, Totals, Turn
+
+HELPERS = 2
+
+_BATCH_BYTES = 16 * 2**20  # of unpacked records, which can be a thousand times the size of their lines
+
+
+class AddedToRun(NamedTuple):
+    run: Run
+    turns: int
+    totals: Totals
+
+
+@dataclass
+class Stored:
+    """What became of some turns and scores."""
+
+    runs: dict[str, AddedToRun] = field(default_factory=dict)  # the new turns, by run id
+    turns: int = 0
+    known_turns: int = 0
+    scores: int = 0
+    unpriced: set[str] = field(default_factory=set)  # a message for each model
+
+    def add_run(self, run: Run, turns: int, totals: Totals) -> None:
+        before = self.runs.get(run.id)
+        self.runs[run.id] = (
+            AddedToRun(before.run, before.turns + turns, before.totals + totals)
+            if before
+            else AddedToRun(run, turns, totals)
+        )
+        self.turns += turns
+
+    def add_turns(self, turns: Iterable[tuple[Run, Turn]]) -> None:
+        for run, turn in turns:
+            self.add_run(run, 1, turn.totals)
+
+    def add(self, other: "Stored") -> None:
+        for added in other.runs.values():
+            self.add_run(*added)
+        self.known_turns += other.known_turns
+        self.scores += other.scores
+        self.unpriced |= other.unpriced
+
+
+class RecordDamage(NamedTuple):
+    place: str
+    reason: str
+
+
+LinesOutcome = tuple[Stored, list[RecordDamage]]
+
+
+class TurnStore:
+    """A ledger, with the label and the prices that an import gives to whatever goes into it."""
+
+    def __init__(self, ledger: Ledger, label: str | None, prices_file: Path | None) -> None:
+        self.ledger, self.label, self.prices_file = ledger, label, prices_file
+        self._own_prices = Prices(prices_file) if prices_file else None
+
+    def labelled(self, run: Run) -> Run:
+        return replace(run, label=self.label) if self.label else run
+
+    def filled_in(self, turn: Turn, result: Stored) -> Turn:
+        """The turn with the user's prices in place of its unknown costs. `result` notes those that remain."""
+        if self._own_prices and any(map(_lacks_price, turn.calls())):
+            priced = {call.span_id: call for call in repriced(turn, self._own_prices).calls()}
+            turn = rewritten(turn, on_call=lambda call: priced[call.span_id] if _lacks_price(call) else call)
+        for call in filter(_lacks_price, turn.calls()):
+            unknown = f"The cost of {call.provider}:{call.billed_model} was recorded as unknown."
+            result.unpriced.add(call.unpriced or f"{unknown} Give its price with --prices FILE.")
+        return turn
+
+    def store_lines(self, batch: Sequence[lines.LedgerLine]) -> LinesOutcome:
+        """Stores the records. One that is damaged or not whole counts as lost until it comes."""
+        result, damage = Stored(), list[RecordDamage]()
+        arrivals, size = [], 0
+        for line, data in self._joined(batch):
+            time_ns = line.time_ms * 10**6
+            run = Run(id=line.run, label=line.label, started_ns=time_ns)
+            record: Turn | Score | None = None
+            try:
+                if data:
+                    size += len(text := lines.unpack(data))
+                    run, found = lines.read_record(text)
+                    record = self.filled_in(found, result) if isinstance(found, Turn) else found
+            except (lines.DamagedLine, ValueError, ArithmeticError) as error:
+                damage.append(RecordDamage(f"record {line.number} of writer {line.writer}", str(error)))
+            previous_ns = line.previous_ms * 10**6
+            arrivals.append(
+                Arrival(line.writer, line.number, time_ns, previous_ns, self.labelled(run), record)
+            )
+            if size >= _BATCH_BYTES:
+                damage += self._receive(arrivals, result)
+                arrivals, size = [], 0
+        return result, damage + self._receive(arrivals, result)
+
+    def _joined(self, batch: Sequence[lines.LedgerLine]) -> list[tuple[lines.LedgerLine, list[str] | None]]:
+        """A line of each record, with the data of all its parts, or with None if some have not come."""
+        records: defaultdict[tuple[str, int], dict[int, lines.LedgerLine]] = defaultdict(dict)
+        for line in batch:
+            records[line.writer, line.number][line.part] = line
+        data, loose = {}, []
+        for key, parts in records.items():
+            if all(line.parts == len(parts) for line in parts.values()):
+                data[key] = [parts[part].data for part in sorted(parts)]
+            else:
+                loose += [LinePart(*key, line.part, line.parts, line.data) for line in parts.values()]
+        data |= self.ledger.keep_parts(loose)  # the rest may come with another batch, or another import
+        return [(next(iter(parts.values())), data.get(key)) for key, parts in records.items()]
+
+    def _receive(self, arrivals: list[Arrival], result: Stored) -> list[RecordDamage]:
+        refused: list[Exception] = []
+        added = self.ledger.receive(arrivals, on_bad=refused.append) if arrivals else []
+        result.add_turns(added)
+        turns = sum(isinstance(arrival.record, Turn) for arrival in arrivals)
+        result.known_turns += max(0, turns - len(added) - len(refused))
+        result.scores += sum(isinstance(arrival.record, Score) for arrival in arrivals)
+        return [RecordDamage("a record that the ledger cannot hold", str(error)) for error in refused]
+
+
+def _lacks_price(call: ModelCall) -> bool:
+    return call.usage is not None and call.cost_usd is None
+
+
+class HelperPool(ProcessPoolExecutor):
+    """Processes that store lines side by side. Most of that work comes before the ledger's lock."""
+
+    def __init__(self, store: TurnStore) -> None:
+        super().__init__(HELPERS, multiprocessing.get_context("spawn"), _start_helper)
+        self._settings = store.ledger.path, store.label, store.prices_file
+
+    def store_lines(self, batch: Sequence[lines.LedgerLine]) -> Future[LinesOutcome]:
+        return self.submit(_store_in_helper, self._settings, batch)
+
+
+def _start_helper() -> None:
+    """Ties the helper to the import: it finishes its batch at Ctrl-C, and ends if the import is killed."""
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    gc.set_threshold(200_000)  # scanning a batch's records again and again would take a seventh of the time
+
+
+def _store_in_helper(
+    settings: tuple[LedgerLocation, str | None, Path | None], batch: Sequence[lines.LedgerLine]
+) -> LinesOutcome:
+    return _helpers_store(*settings).store_lines(batch)
+
+
+@cache
+def _helpers_store(location: LedgerLocation, label: str | None, prices_file: Path | None) -> TurnStore:
+    return TurnStore(Ledger(location), label, prices_file)
