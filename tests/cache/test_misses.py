@@ -163,7 +163,7 @@ def test_a_session_that_moves_between_processes_is_explained_from_the_ledger(obs
 
     assert stored(shown)[0].cycles[0].model_calls[0].resent_sources["user"] > 100
     page = TestClient(create_app(Ledger(default_ledger()))).get("/runs/last").text
-    assert 'data-reason="system_changed"' in page
+    assert 'data-name="system_changed"' in page
     assert "cache_miss" not in page  # a link would find no turn
     assert "finds more" in " ".join(harness_json("spend", "--by", "cache_miss")["notes"])
 

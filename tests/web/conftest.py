@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from harness._settings import default_ledger
 from harness.ledger import Ledger
+from harness.reports.selection import load
 from harness.web.server import PageServer
 
 pytest.register_assert_rewrite("tests.web.reading")
@@ -112,6 +113,20 @@ def own_tab(browser, site):
     for one in tabs:
         one.context.close()
         assert not one.problems
+
+
+@pytest.fixture
+def all_runs_are_long(monkeypatch):
+    """Makes over ten turns too many to load, to chart one by one, or to wait for."""
+    monkeypatch.setitem(load.__kwdefaults__, "most", 10)
+    for name in (
+        "runs.QUICK_TURNS",
+        "run_view._MOST_CHARTED",
+        "comparison.QUICK_TURNS",
+        "comparison.LOADED_WHOLE",
+    ):
+        monkeypatch.setattr(f"harness.web.{name}", 10)
+    monkeypatch.setattr("harness.reports.selection.SAMPLE", 20)
 
 
 @pytest.fixture(scope="package")

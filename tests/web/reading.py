@@ -1,8 +1,9 @@
 """Reads figures off a page as a person sees them, and checks them against `--json`."""
 
+import re
 from decimal import Decimal
 
-# Each rounded cost is read as the exact one behind it. test_money.py holds the rounding itself.
+# Each rounded cost is read as the exact one behind it.
 _EXACT = """one => {
     const copy = one.cloneNode(true);
     for (const cost of copy.querySelectorAll("data")) cost.textContent = cost.title;
@@ -13,7 +14,17 @@ _FIGURES = f"""rows => rows.map(row => Object.fromEntries(
 
 
 def exact_text(page, selector):
-    return page.eval_on_selector(selector, _EXACT)
+    return exactly(page.eval_on_selector(selector, _EXACT))
+
+
+def exactly(sentence):
+    """The sentence with every amount to the microdollar, and without the marks of code."""
+    return re.sub(r"(?<=\$)[\d,]+(\.\d+)?", lambda match: str(dollars(match[0])), sentence).replace("`", "")
+
+
+def names(page, selector):
+    """What each row of a table stands for."""
+    return page.eval_on_selector_all(f"{selector} tbody tr", "rows => rows.map(row => row.dataset.name)")
 
 
 def figures(page, selector):
@@ -43,13 +54,15 @@ def assert_run(page, document, turns="#turns tbody tr"):
     assert_spend(figures(page, "#totals")[0], document)
     for shown, turn in zip(figures(page, turns), document["turns"], strict=True):
         assert_spend(shown, turn)
-    assert column(page, ".finding", "evidence") == [finding["evidence"] for finding in document["findings"]]
-    assert figures(page, "#tools tbody tr") == [
-        {"calls": str(tool["calls"]), "errors": str(tool["errors"]), "input": f"{tool['input_tokens']:,}"}
-        for tool in document["tools"]
+    evidence = [exactly(finding["evidence"]) for finding in document["findings"]]
+    assert list(map(exactly, column(page, ".finding", "evidence"))) == evidence
+    assert [
+        (row["calls"], row["errors"], row["input tokens"]) for row in figures(page, "#tools tbody tr")
+    ] == [
+        (str(tool["calls"]), str(tool["errors"]), f"{tool['input_tokens']:,}") for tool in document["tools"]
     ]
     for source, tokens in document["input_sources"].items():
-        assert column(page, f'[data-source="{source}"]', "tokens") == [f"{tokens:,}"]
+        assert column(page, f'#sources [data-name="{source}"]', "tokens") == [f"{tokens:,}"]
 
 
 def assert_waterfall(page, turn):
@@ -72,7 +85,7 @@ def _assert_steps(shown, endings, turn):
 
 
 def assert_comparison(page, document):
-    assert exact_text(page, "#headline") == document["headline"]
+    assert exact_text(page, "#headline") == exactly(document["headline"])
     before, after, change = figures(page, "#totals > div")
     assert [dollars(before["cost"]), dollars(after["cost"]), dollars(change["change"])] == [
         to_the_microdollar(one["cost_usd"]) for one in (*document["runs"], document["delta"])
@@ -80,7 +93,7 @@ def assert_comparison(page, document):
     causes = [cause for cause in document["causes"] if Decimal(cause["cost_usd"])]
     assert causes
     for cause in causes:
-        (cost,) = column(page, f'[data-cause="{cause["name"]}"]', "cost")
+        (cost,) = column(page, f'.bridge [data-name="{cause["name"]}"]', "cost")
         assert dollars(cost) == to_the_microdollar(cause["cost_usd"])
     assert [dollars(cost) for cost in column(page, "#turns td.side", "cost")] == [
         to_the_microdollar(one["cost_usd"]) for row in document["turns"] for one in row["runs"]

@@ -9,17 +9,18 @@ def test_misses_what_ifs_and_each_calls_cache_are_those_of_the_commands(visit):
 
     for path in ("/runs/timed", "/cache"):
         page = visit(path)
-        (row,) = figures(page, f'[data-reason="{miss["reason"]}"]')
+        (row,) = figures(page, f'[data-name="{miss["reason"]}"]')
         assert (row["calls"], row["tokens"]) == (str(miss["calls"]), f"{miss['tokens']:,}")
-        assert dollars(row["cost"]) == to_the_microdollar(miss["cost_usd"])
-    assert [(row["title"], dollars(row["saving"])) for row in figures(page, "#what-ifs .finding")] == [
+        assert dollars(row["lost"]) == to_the_microdollar(miss["cost_usd"])
+    assert [(row["change"], dollars(row["saves"])) for row in figures(page, "#what-ifs tbody tr")] == [
         (change["title"], to_the_microdollar(change["saving_usd"])) for change in changes
     ]
+    assert "Changes that need an edit by hand" in page.locator("#what-ifs h2").all_inner_texts()
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_role("button", name="Copy").first.click()
     page.get_by_role("button", name="Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()") == changes[0]["code"]
+    assert page.evaluate("navigator.clipboard.readText()") == changes[0]["patch"]
 
     follow(page.get_by_role("link", name="The system prompt changed"))
     follow(page.locator("#turns tbody th a").first)

@@ -7,7 +7,7 @@ from harness.testing import Reply, Usage
 from tests.command_line import harness_json
 from tests.observed import agent_with
 from tests.web import runs
-from tests.web.reading import assert_comparison, column, edges, exact_text, figures, follow
+from tests.web.reading import assert_comparison, column, edges, exact_text, exactly, figures, follow
 
 
 def test_a_comparison_has_the_figures_of_compare_json_both_ways(visit):
@@ -27,7 +27,7 @@ def test_the_bridge_leads_from_one_cost_to_the_other_without_a_gap(visit):
     page = visit("/compare?run=before&run=after")
 
     before, *causes, after = edges(page, ".bridge rect")
-    signs = [cost[0] for cost in column(page, "[data-cause]", "cost")]
+    signs = [cost[0] for cost in column(page, ".bridge tbody tr", "cost")[1:-1]]
     assert set(signs) == {"+", "-"}
     steps = [box if sign == "+" else box[::-1] for box, sign in zip(causes, signs, strict=True)]
     for (_, reached), (start, _) in pairwise([before, *steps, after[::-1]]):
@@ -62,10 +62,10 @@ def test_an_unknown_cost_a_failure_and_a_missing_turn_are_said(visit):
     runs.simple("broken", refusal, provider="acme", model_id="mystery", tags=tags)
     page = visit("/compare?run=whole&run=broken")
 
-    assert exact_text(page, "#headline") == harness_json("compare", "whole", "broken")["headline"]
+    assert exact_text(page, "#headline") == exactly(harness_json("compare", "whole", "broken")["headline"])
     assert page.locator("#turns .mark.bad").all_inner_texts() == ["content_filtered", "no such turn"]
-    assert page.locator(".bridge").count() == 0
-    assert column(page, '[data-cause="output"]', "tokens") == ["-10"]
+    assert page.locator(".bridge rect").count() == 0
+    assert column(page, '[data-name="output"]', "tokens") == ["-10"]
 
 
 def test_service_traffic_is_compared_by_its_average_turn(visit):
@@ -73,8 +73,8 @@ def test_service_traffic_is_compared_by_its_average_turn(visit):
     runs.simple("tuesday", Reply("Done", usage=Usage(1500, 0)))
     page = visit("/compare?run=monday&run=tuesday")
 
-    assert column(page, "#turns td.side", "cost") == ["$0.002000", "$0.003000"]
-    assert column(page, '[data-cause="volume"]', "cost") == ["-$0.006000"]
+    assert column(page, "#turns td.side", "cost") == ["$0.002", "$0.003"]
+    assert column(page, '[data-name="volume"]', "cost") == ["-$0.006"]
     assert "no such turn" not in page.inner_text("main")
 
 
@@ -97,9 +97,12 @@ def test_repeats_are_shown_as_means_with_their_spread(visit):
                 agent_with(Reply("Hi", usage=Usage(tokens, 0)), trace_attributes=tags, hooks=[watcher])("Hi")
     page = visit("/compare?run=before&run=after")
 
-    assert column(page, "#turns td.side", "cost") == ["$0.004000", "$0.004200"]
+    assert column(page, "#turns td.side", "cost") == ["$0.004", "$0.0042"]
     assert "Means of the repeats" in page.inner_text("#turns")
-    assert "2 repeats, from $0.00200 to $0.00600 each" in page.inner_text("#totals")
+    assert [(row["cheapest"], row["costliest"]) for row in figures(page, "#spread tbody tr")][0] == (
+        "$0.002",
+        "$0.006",
+    )
     assert "within noise" in page.inner_text("#totals")
 
 
@@ -112,20 +115,18 @@ def test_checks_stand_beside_cost_and_answers_side_by_side(visit):
     page = visit("/compare?run=full&run=brief")
 
     assert_comparison(page, harness_json("compare", "full", "brief"))
-    assert column(page, "#checks tbody tr", "checks") == ["1 of 1", "0 of 1"]
-    assert page.locator("#notable .mark").all_inner_texts() == ["pass", "now fails"]
+    assert column(page, "#checks tbody tr", "checks passed") == ["1 of 1", "0 of 1"]
+    assert page.locator("#notable td.bad").all_inner_texts() == ["fail", "now fails"]
     assert page.locator("#answers pre").all_inner_texts() == ["You are Bob", "I do not know"]
     assert "fails contains Bob" in page.inner_text("#answers .wrong")
     assert "I do not know" in follow(page.locator("#answers .wrong a")).inner_text("#steps")
 
 
-def test_long_runs_are_added_up_by_the_database(visit, monkeypatch):
-    monkeypatch.setattr("harness.web.comparison.QUICK_TURNS", 5)
-    monkeypatch.setattr("harness.web.comparison.LOADED_WHOLE", 5)
+def test_long_runs_are_added_up_by_the_database(visit, all_runs_are_long):
     runs.copies(runs.simple("small", Reply("Done", usage=Usage(1000, 0))), "monday", 8)
     runs.copies(runs.simple("large", Reply("Done", usage=Usage(1500, 0))), "tuesday", 12)
     page = visit("/compare?run=monday&run=tuesday")
 
-    assert [one["cost"] for one in figures(page, "#totals > div")[:2]] == ["$0.016000", "$0.036000"]
-    assert column(page, '[data-cause="volume"]', "cost") == ["+$0.008000"]
-    assert "sample" in page.inner_text("#turns header")
+    assert [one["cost"] for one in figures(page, "#totals > div")[:2]] == ["$0.016", "$0.036"]
+    assert column(page, '[data-name="volume"]', "cost") == ["+$0.008"]
+    assert "sample" in page.inner_text(".notes")

@@ -1,3 +1,4 @@
+from tests.cache.service import Service
 from tests.command_line import harness, harness_json
 from tests.observed import HAIKU
 from tests.web import runs
@@ -7,6 +8,7 @@ from tests.web.reading import (
     assert_spend,
     assert_waterfall,
     exact_text,
+    exactly,
     figures,
 )
 
@@ -37,7 +39,7 @@ def test_compare_writes_its_file_with_the_reason_when_the_gate_fails(visit, tmp_
     page = visit(path.as_uri())
 
     assert_comparison(page, document)
-    assert exact_text(page, ".notes") == f"Gate failed: {document['gate']['failures'][0]}"
+    assert exact_text(page, ".notes") == exactly(f"Gate failed: {document['gate']['failures'][0]}")
 
 
 def test_a_file_follows_the_options_and_says_so(visit, tmp_path):
@@ -51,7 +53,7 @@ def test_a_file_follows_the_options_and_says_so(visit, tmp_path):
     assert "What-if" in page.inner_text(".notes")
     assert "--where stop_reason=end_turn" in page.inner_text(".notes")
     assert page.locator(".waterfall").count() == 1
-    for shown, group in zip(figures(page, ".groups:not([id]) tbody tr"), document["groups"], strict=True):
+    for shown, group in zip(figures(page, ".card:not([id]) tbody tr"), document["groups"], strict=True):
         assert_spend(shown, group)
 
 
@@ -91,3 +93,17 @@ def test_the_terminal_report_loads_no_web_library_and_the_page_no_strands(python
         print("strands" in sys.modules)
     """)
     assert done.stdout.endswith("False\n")
+
+
+def test_spend_and_whatif_write_files_that_load_nothing(visit, tmp_path):
+    Service(timestamp=True, turns=4).run("timed")
+    spend = harness_json("spend", "--by", "agent", "--html", tmp_path / "spend.html")
+    changes = harness_json("whatif", "--html", tmp_path / "whatif.html")["changes"]
+
+    page = visit((tmp_path / "spend.html").as_uri())
+    assert exact_text(page, "#headline") == exactly(spend["headline"])
+    assert_spend(figures(page, ".report tbody tr")[0], spend["groups"][0])
+    assert page.locator(".bars rect").count() == 1
+    assert page.locator("script, link, [src], form, [href]:not(.skip)").count() == 0
+    shown = visit((tmp_path / "whatif.html").as_uri()).locator("pre").all_text_contents()
+    assert {change["patch"] for change in changes if change["patch"]} < set(shown)

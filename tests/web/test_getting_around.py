@@ -87,9 +87,9 @@ def test_the_commands_for_a_terminal_give_what_the_view_shows(visit, service):
         return [shlex.split(one)[1:] for one in page.locator(".foot code").all_inner_texts()]
 
     page = visit("/turns?sort=cost&where=agent=desk")
-    ids = page.eval_on_selector_all("#turns tbody tr", "rows => rows.map(row => row.id.slice(4))")
+    ids = page.eval_on_selector_all("#turns tbody tr", "rows => rows.map(row => row.dataset.name)")
     (listing,) = commands(page)
-    assert [turn["span_id"] for turn in harness_json(*listing)] == ids
+    assert [turn["span_id"][:8] for turn in harness_json(*listing)] == ids
 
     groups, change = commands(visit("/spend?since=7d&by=user"))
     assert "u-3" in harness(*groups).stdout

@@ -31,7 +31,7 @@ def turn_page(visit, run, index=0):
 
 
 def turn_links(page):
-    return page.locator("#turns tbody th a").all_inner_texts()
+    return page.locator("#turns tbody th > a").all_inner_texts()
 
 
 def test_a_run_has_the_figures_of_show_json(visit):
@@ -142,9 +142,9 @@ def test_unknown_and_incomplete_costs_never_pass_for_a_figure(visit):
 
     assert column(visit(), "#runs tbody tr", "cost") == ["≥$0.0003", "unknown", "unknown"]
     runs.simple("known", Reply("Done", usage=Usage(9000, 1)))
-    assert column(visit("/?sort=-cost"), "#runs tbody tr", "name")[-1] == "known"
+    assert column(visit("/?sort=-cost"), "#runs tbody tr", "label")[-1] == "known"
     notes = visit("/runs/unpriced").inner_text(".notes")
-    assert ("no known price" in notes, "HARNESS_PRICES" in notes, "--prices" in notes) == (True, True, False)
+    assert "no known price (harness reprice --prices FILE gives one)" in notes
     silent = visit("/runs/silent")
     assert set(figures(silent, "#totals")[0].values()) == {"unknown"}
     assert "$0" not in silent.inner_text("main")
@@ -153,7 +153,11 @@ def test_unknown_and_incomplete_costs_never_pass_for_a_figure(visit):
 def test_replays_what_ifs_and_estimates_are_marked_on_every_page(visit):
     harness("demo")
 
-    assert visit().locator("#runs .mark.warn").all_inner_texts() == ["replay", "what-if"] * 2
+    page = visit()
+    assert (page.inner_text("#runs .mark.warn"), column(page, "#runs tbody tr", "note")) == (
+        "what-if",
+        ["replay"] * 2,
+    )
     turn = harness_json("show", "full")["turns"][0]["span_id"]
     for page in map(visit, ("/runs/full", f"/runs/full/turns/{turn}", "/compare?run=brief&run=full")):
         assert [note.split(":")[0] for note in page.locator(".notes li").all_inner_texts()] == [
@@ -163,11 +167,10 @@ def test_replays_what_ifs_and_estimates_are_marked_on_every_page(visit):
         assert "estimate" in page.inner_text("#findings header")
 
 
-@pytest.mark.parametrize("loaded_whole", [3000, 10], ids=["loaded", "added up by the database"])
-def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch, loaded_whole):
-    monkeypatch.setattr("harness.web.runs.QUICK_TURNS", 10)
-    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", loaded_whole)
-    monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
+@pytest.mark.parametrize("is_long", [False, True], ids=["loaded", "added up by the database"])
+def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, request, is_long):
+    if is_long:
+        request.getfixturevalue("all_runs_are_long")
     run = runs.copies(runs.simple("one"), "long", 60)
     with runs.watching("late") as watcher:
         agent_with(use("echo"), Reply("Done", usage=Usage(190_000, 1)), hooks=[watcher])("Hello")
@@ -177,7 +180,7 @@ def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch
 
     assert_spend(figures(page, "#totals")[0], document)
     assert turn_links(page) == [f"Turn {number}" for number in range(51, 62)]
-    assert column(page, '[data-source="output"]', "tokens") == ["611"]
+    assert column(page, '[data-name="output"]', "tokens") == ["611"]
     assert column(page, "#tools tbody tr", "calls") == ["1"]
     assert "echo" not in " ".join(column(page, ".finding", "evidence"))
 
@@ -188,10 +191,7 @@ def test_what_a_long_runs_page_states_holds_for_all_its_turns(visit, monkeypatch
     assert turn_links(visit("/runs/long?sort=-cost"))[0] == "Turn 61"
 
 
-def test_findings_from_a_sample_say_so_also_without_javascript(own_tab, monkeypatch):
-    monkeypatch.setattr("harness.web.runs.QUICK_TURNS", 10)
-    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", 10)
-    monkeypatch.setattr("harness.reports.overview.SAMPLE", 20)
+def test_findings_from_a_sample_say_so_also_without_javascript(own_tab, all_runs_are_long):
     runs.copies(runs.simple("one"), "long", 30)
     page = own_tab(java_script_enabled=False)
     page.goto("/runs/long", wait_until="commit")

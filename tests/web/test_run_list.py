@@ -10,7 +10,7 @@ ROWS = "#runs tbody tr"
 
 
 def names(page):
-    return column(page, ROWS, "name")
+    return column(page, ROWS, "label")
 
 
 def test_the_list_has_the_figures_of_runs_json(visit):
@@ -20,7 +20,7 @@ def test_the_list_has_the_figures_of_runs_json(visit):
 
     for shown, run in zip(figures(page, ROWS), harness_json("runs"), strict=True):
         assert_spend(shown, run)
-        assert (shown["name"], shown["turns"]) == (run["label"], str(run["turns"]))
+        assert (shown["label"], shown["turns"]) == (run["label"], str(run["turns"]))
     assert "1 content_filtered" in page.inner_text("#runs")
     assert "claude-haiku-4-5" in page.inner_text("#runs")
 

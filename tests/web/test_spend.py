@@ -6,7 +6,7 @@ import pytest
 from harness.testing import Reply, Usage
 from tests.command_line import harness, harness_json
 from tests.web import runs
-from tests.web.reading import column, dollars, exact_text, figures, follow, to_the_microdollar
+from tests.web.reading import column, dollars, exact_text, exactly, figures, follow, names, to_the_microdollar
 
 _HEIGHTS = (
     "all => all.map(one => [...one.querySelectorAll('rect')].map(box => box.getBoundingClientRect().height))"
@@ -25,7 +25,7 @@ def assert_groups(rows, groups):
     ]
 
 
-@pytest.mark.parametrize("key", ["agent", "model", "user", "plan", "version", "source"])
+@pytest.mark.parametrize("key", ["agent", "model", "user", "plan", "version", "source", "token_type"])
 def test_the_groups_are_those_of_spend_json_and_the_bars_are_stacked_to_scale(visit, service, key):
     page, document = visit(f"/spend?by={key}"), harness_json("spend", "--by", key)
 
@@ -51,19 +51,19 @@ def test_the_days_the_scores_and_the_projection_are_those_of_spend_json(visit, s
         float(document["projection"]["cost_usd"]), rel=1e-3
     )
     assert tiles["score"] == f"{document['scores']['helpful']['mean']:.0%}" == "86%"
-    assert column(page, "#groups tbody tr", "score:helpful") == ["75%", "100%"]
+    assert column(page, "#groups tbody tr", "helpful") == ["75% of 4", "100% of 3"]
 
 
 def test_the_change_from_the_period_before_is_that_of_spend_json(visit, service):
     page = follow(visit("/spend").get_by_role("link", name="7 days"))
-    document = harness_json("spend", "--since", "7d", "--against", "previous", "--by", "agent")
+    document = harness_json("spend", "--since", "7d", "--against", "previous")
 
-    assert exact_text(page, "#headline") == document["headline"]
-    causes = sorted((Decimal(cause["cost_usd"]) for cause in document["causes"]), key=abs, reverse=True)
-    assert [dollars(cost) for cost in column(page, "[data-cause]", "cost")] == [
-        to_the_microdollar(cost) for cost in (*causes[:4], sum(causes[4:]))
-    ]
-    assert [dollars(cost) for cost in column(page, ".movers tbody tr", "change")] == [
+    assert exact_text(page, "#headline") == exactly(document["headline"])
+    causes = {cause["name"]: to_the_microdollar(cause["cost_usd"]) for cause in document["causes"]}
+    *largest, (_, rest) = zip(names(page, "#causes"), column(page, "#causes tbody tr", "cost"), strict=True)
+    assert [dollars(cost) for _, cost in largest] == [causes.pop(name) for name, _ in largest]
+    assert abs(dollars(rest) - sum(causes.values())) < Decimal("0.00001")
+    assert [dollars(cost) for cost in column(page, "#movers tbody tr", "change")] == [
         to_the_microdollar(move["delta"]["cost_usd"]) for move in document["movers"]
     ]
 
@@ -86,7 +86,7 @@ def test_a_bar_a_row_and_a_chip_lead_to_the_turns_behind_them(visit, service):
 
 
 def test_the_groups_beyond_the_largest_are_one_block(visit, service, monkeypatch):
-    monkeypatch.setattr("harness.web.traffic.STACKED", 1)
+    monkeypatch.setattr("harness.web.time_chart.STACKED", 1)
     page = visit("/spend?by=user")
 
     assert page.locator("#over-time .legend li").all_inner_texts()[1:] == ["All others"]
@@ -118,22 +118,22 @@ def test_an_unknown_cost_is_a_lower_bound_in_the_figures_the_chart_the_shares_an
     page = visit("/spend?by=label")
 
     assert page.inner_text("#totals [data-figure=cost]") == "≥$0.00600"  # rounded down from 0.006008
-    assert page.text_content(".bars text") == "≥"
-    assert [(row["name"], row["share"], row["cost"]) for row in figures(page, "#groups tbody tr")] == [
-        ("unpriced", "25%", "unknown"),
-        ("priced", "75%", "$0.006008"),
+    assert page.text_content(".bars .bound") == "≥"
+    assert names(page, "#groups") == ["unpriced", "priced"]
+    assert [(row["of tokens"], row["cost"]) for row in figures(page, "#groups tbody tr")] == [
+        ("25%", "unknown"),
+        ("75%", "$0.006008"),
     ]
-    assert "Of tokens" in page.inner_text("#groups thead")
     assert follow(page.get_by_role("link", name="Show tokens")).inner_text("#over-time h2") == "Tokens by day"
 
 
 def test_modes_are_never_added_and_an_empty_period_leads_to_the_others(visit):
     runs.simple("trial", price_as=f"bedrock:{runs.HAIKU}")
-    page = visit("/spend")
-    assert "No turns match" in page.inner_text("main")
+    page = visit("/spend?mode=live")
+    assert "No turns here" in page.inner_text("main")
 
     follow(page.get_by_role("link", name="What-ifs of all time: 1 turn"))
-    assert "no bill" in page.inner_text(".notes")
+    assert "What-if" in page.inner_text(".notes")
 
 
 def test_a_large_ledger_shows_the_totals_first_and_then_the_rest(visit, client, service, monkeypatch):
@@ -145,5 +145,5 @@ def test_a_large_ledger_shows_the_totals_first_and_then_the_rest(visit, client, 
         figures(visit("/spend"), "#groups tbody tr"), harness_json("spend", "--by", "agent")["groups"]
     )
     assert "Still adding up" in client.get("/spend?where=plan=plan-1").text
-    assert column(visit("/spend?where=plan=plan-1"), "#groups tbody tr", "name") == ["triage"]
+    assert names(visit("/spend?where=plan=plan-1"), "#groups") == ["triage"]
     assert visit("/turns").inner_text("#count") == "14 turns"

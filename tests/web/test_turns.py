@@ -12,9 +12,9 @@ from tests.web.reading import column, dollars, follow, to_the_microdollar
 
 def assert_listed(page, *options):
     turns = harness_json("turns", *options)
-    ids = page.eval_on_selector_all("#turns tbody tr", "rows => rows.map(row => row.id.slice(4))")
+    ids = page.eval_on_selector_all("#turns tbody tr", "rows => rows.map(row => row.dataset.name)")
 
-    assert ids == [turn["span_id"] for turn in turns] != []
+    assert ids == [turn["span_id"][:8] for turn in turns] != []
     assert list(map(dollars, column(page, "#turns tbody tr", "cost"))) == [
         to_the_microdollar(turn["cost_usd"]) for turn in turns
     ]
@@ -27,7 +27,7 @@ def chat(page):
 def test_the_list_is_that_of_turns_json_as_it_is_filtered_searched_and_sorted(visit, service):
     page = visit("/turns")
     assert_listed(page)
-    assert "helpful ✗" in page.inner_text("#turns")
+    assert "✗ helpful" in page.inner_text("#turns")
 
     follow(page.get_by_role("link", name="Cost"))
     assert_listed(page, "--sort", "cost")
@@ -48,6 +48,7 @@ def test_the_list_is_that_of_turns_json_as_it_is_filtered_searched_and_sorted(vi
     [
         ("", ""),
         ("sort=time", "--sort time --reverse"),
+        ("sort=-cycles", "--sort cycles"),
         ("failed_tool=", "--failed-tool"),
         ("key=failed_tool&value=fail", "--failed-tool fail"),
         ("key=score&value=helpful%3Dfalse", "--score helpful=false"),
@@ -97,8 +98,7 @@ def test_a_conversation_reads_in_order_across_a_restart_and_its_turns_lead_to_ea
     assert "=Question of day 5" in follow(page.get_by_role("link", name="Next turn")).inner_text("#steps")
 
 
-def test_a_conversation_that_is_too_long_to_load_has_the_totals_of_the_whole(visit, monkeypatch):
-    monkeypatch.setattr("harness.web.runs.LOADED_WHOLE", 10)
+def test_a_conversation_that_is_too_long_to_load_has_the_totals_of_the_whole(visit, all_runs_are_long):
     runs.copies(runs.simple("one"), "long", 52)
     page = visit(f"/runs/long?conversation={harness_json('turns')[0]['conversation']}&page=2")
 
@@ -111,7 +111,7 @@ def test_a_structured_answer_a_budget_stop_and_a_swarms_question_show_as_what_th
         city: str
 
     def conversation():
-        return follow(visit("/turns").locator("#turns td a[href^='/conversation']").first)
+        return follow(visit("/turns").locator("#turns a[href^='/conversation']").first)
 
     with runs.watching("structured", capture_content=True) as watcher:
         agent_with(Reply(tools=[("Out", {"city": "Denver"})]), hooks=[watcher])(
