@@ -2,8 +2,8 @@
 
     HARNESS_HOME=FOLDER python -m scripts.service_month
 
-It has three agents on two models, a sub-agent, users, tags, scores and failures. Six days before the end, a
-deployment puts the time into one system prompt, which breaks that agent's cache.
+It has three agents on two models, a sub-agent, a paid tool, users, tags, scores and failures. Six days before
+the end, a deployment puts the time into one system prompt, which breaks that agent's cache.
 """
 
 import random
@@ -54,6 +54,8 @@ BILLING = {
 TRIAGE = {"The app crashes when I open my basket.": (["Ticket"], "")}
 SCRIPT = DESK | BILLING | TRIAGE | {"Is postage refunded?": ([], "It is, from two days late.")}
 ARGUMENTS = {"policy": {"input": "Is postage refunded?"}, "Ticket": {"team": "mobile", "urgent": True}}
+
+SETTINGS = {"max_cost_usd": "0.04", "prices": {"tools": {"search_help": 0.004}}}
 
 dice = random.Random(7)
 
@@ -124,7 +126,7 @@ class ScriptedBedrock(Bedrock):
         clock.wait(0.9 if calling else 1.8)
         usage = self.input_usage(request.path.split("/")[2].replace("%3A", ":"), request.json)
         return bedrock_stream(
-            text="" if calling else answer,
+            text="Let me look that up." * ("Ticket" not in names) if calling else answer,
             tools=[(name, ARGUMENTS.get(name, {})) for name in names] if calling else [],
             usage=usage | {"outputTokens": 60 * len(names) if calling else 4 * count(answer)},
             stop_reason="content_filtered" if not calling and dice.random() < 0.015 else None,
@@ -172,7 +174,7 @@ def main(conversations_a_day=20):
         models = {name: BedrockModel(model_id=name, **options) for name in (SONNET, HAIKU)}
         for start, end in zip(RESTARTS, (*RESTARTS[1:], DAYS), strict=True):
             clock.set(first_day + start * DAY)
-            with Harness(label="prod", capture_content=True, log="off", max_cost_usd="0.04") as harness:
+            with Harness(label="prod", capture_content=True, log="off", **SETTINGS) as harness:
                 for day in range(start, end):
                     clock.set(opens := first_day + (day + 0.37) * DAY)
                     busy = (0.55 if datetime.fromtimestamp(opens).weekday() > 4 else 1) * dice.uniform(

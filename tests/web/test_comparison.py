@@ -99,10 +99,8 @@ def test_repeats_are_shown_as_means_with_their_spread(visit):
 
     assert column(page, "#turns td.side", "cost") == ["$0.004", "$0.0042"]
     assert "Means of the repeats" in page.inner_text("#turns")
-    assert [(row["cheapest"], row["costliest"]) for row in figures(page, "#spread tbody tr")][0] == (
-        "$0.002",
-        "$0.006",
-    )
+    spread, _ = figures(page, "#spread tbody tr")
+    assert (spread["cheapest"], spread["costliest"]) == ("$0.002", "$0.006")
     assert "within noise" in page.inner_text("#totals")
 
 

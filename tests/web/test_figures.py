@@ -27,9 +27,10 @@ def days_ago(days):
 
 
 def turns_of(tenant, number, tokens, days, **options):
-    with days_ago(days):
-        replies = [Reply("Done", usage=Usage(tokens, 10))] * number
-        runs.simple("prod", *replies, tags={"tenant": tenant}, **options)
+    with days_ago(days), runs.watching("prod") as watcher:
+        for _ in range(number):
+            model = ScriptedModel([Reply("Done", usage=Usage(tokens, 10))], **options)
+            agent_with(model=model, tools=[], trace_attributes={"tenant": tenant}, hooks=[watcher])("Hello")
 
 
 def scenario(label, *answers, tokens=1000, repeats=1):
@@ -111,7 +112,7 @@ def test_each_layer_of_a_bar_leads_to_turns_that_add_up_to_it(visit, client, mon
     desk, policy = (Decimal(one["cost_usd"]) for one in harness_json("spend", "--by", "agent")["groups"])
 
     for layer, cost in [("ink-series-0", desk), ("ink-other", policy)]:
-        page = follow(visit("/spend").locator(f".bars .{layer}"))
+        page = follow(visit("/spend").locator(f".bars rect.{layer}"))
         rows = csv.DictReader(client.get(page.locator("[download]").get_attribute("href")).text.splitlines())
         assert sum(Decimal(row["cost_usd"]) for row in rows) == cost
         assert sum(map(dollars, column(page, "#turns tbody tr", "cost"))) == cost
