@@ -42,7 +42,7 @@ def enable(wanted: bool | None) -> None:
 
 def can_deliver_later() -> bool:
     """Whether the process will give notice before it ends, so that a thread may deliver a turn."""
-    if _Stop.announced or _skips_atexit():
+    if _Stop.announced or (_is_worker() and not _was_spawned()):
         return False
     if not _Stop.enabled or os.name != "posix":  # Windows has no SIGTERM to handle
         return True
@@ -68,7 +68,8 @@ def count_call(change: int) -> None:
     """Notes that a call of an agent begins (1) or ends (-1) on this thread."""
     if threading.current_thread() is threading.main_thread():
         _Stop.calls = max(0, _Stop.calls + change)
-        arm()
+        if change > 0 or _is_worker():
+            arm()
 
 
 @contextmanager
@@ -92,15 +93,17 @@ def _is_wanted_over(handler: object, *, in_call: bool) -> bool:
     if handler is signal.SIG_DFL:
         # Python misses a signal that comes just as it starts to wait, or that comes in a long call into C.
         # A pool would wait for ever for such a worker, so a worker has the handler only while an agent runs.
-        return in_call or not (_skips_atexit() or multiprocessing.parent_process())
+        return in_call or not _is_worker()
     return callable(handler)
 
 
-def _skips_atexit() -> bool:
-    """Whether this is a forked worker, as of multiprocessing or Celery. Those end with os._exit."""
-    is_worker = multiprocessing.current_process().name != "MainProcess"
-    was_forked = is_worker and multiprocessing.get_start_method(allow_none=True) != "spawn"
-    return was_forked or os.getpid() != _IMPORTED_IN
+def _is_worker() -> bool:
+    return multiprocessing.current_process().name != "MainProcess" or os.getpid() != _IMPORTED_IN
+
+
+def _was_spawned() -> bool:
+    """Whether a worker runs atexit functions. A forked one, as of Celery, ends with os._exit."""
+    return os.getpid() == _IMPORTED_IN and multiprocessing.get_start_method(allow_none=True) == "spawn"
 
 
 def _has_green_threads() -> bool:

@@ -54,8 +54,8 @@ class LogSink:
             self.warn("harness_warning", message=message)
 
     def _write(self, items: list[_Item]) -> None:
-        structlog = sys.modules.get("structlog")  # slow to import, and not set up unless it has been
-        if self._follow_application and structlog and structlog.is_configured():
+        structlog: Any = sys.modules.get("structlog")  # slow to import, and not set up unless it has been
+        if self._follow_application and getattr(structlog, "is_configured", bool)():
             logger = structlog.get_logger("harness")
             for item, context in items:
                 # In the event's own context, the application's bound variables (a request id) are there.
