@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import sys
 import threading
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 
 def _attach_at_first_use(strands: Any) -> None:
-    """At the first model or agent. By then the program has loaded its .env."""
+    """Has a harness attached at the first model or agent. By then the program has loaded its .env."""
     init, model_class, lock = strands.Agent.__init__, strands.models.Model, threading.RLock()
     harnesses: list[object] = []
 
@@ -32,12 +31,10 @@ def _attach_at_first_use(strands: Any) -> None:
 
     strands.Agent.__init__, model_class.__new__ = first_init, staticmethod(first_new)
     # Only the main thread can set a signal handler, and the first agent may be made on another.
-    with contextlib.suppress(ImportError):
-        from harness import _sigterm
+    with contextlib.suppress(ImportError, ValueError):  # `Harness()` will say what is wrong
+        from harness import _settings, _sigterm
 
-        _sigterm.enable(
-            os.environ.get("HARNESS_FLUSH_ON_SIGTERM", "").lower() not in ("0", "false", "no", "off")
-        )
+        _sigterm.enable(_settings.choice("flush_on_sigterm", None))
 
 
 def _open_harness() -> object:

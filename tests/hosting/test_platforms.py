@@ -108,9 +108,9 @@ def figures():
     spend, shown = harness_json("spend", "--by", "user"), harness_json("show", "prod")
     what_if = harness_json("whatif", "prod", "--cache", "5m")
     return {
-        "spend": [spend[key] for key in ("turns", "cost_usd", "usage", "complete", "groups")],
+        "spend": [spend[key] for key in ("turns", "cost_usd", "usage", "sources", "groups")],
         "show": [(turn["conversation"], turn["usage"], turn["cost_usd"]) for turn in shown["turns"]],
-        "whatif": {key: value for key, value in what_if.items() if key.endswith(("_usd", "usage"))},
+        "whatif": [what_if[key] for key in ("complete", "reliable", "predicted_cost_usd", "changes")],
     }
 
 
@@ -146,4 +146,4 @@ def test_every_answer_has_its_spans_metrics_and_ledger_lines(platform, direct_ho
     monkeypatch.setenv("HARNESS_HOME", str(direct_home))
     assert imported == figures()
     assert imported["spend"][0] == 12
-    assert imported["whatif"]
+    assert imported["whatif"][:2] == [True, True]
