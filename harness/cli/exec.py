@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from harness._settings import home, turn_limits
+from harness._settings import home, turn_limits, wants_ledger_lines
 from harness.cost.budget import read_budgets
 from harness.errors import HarnessError
 
@@ -29,9 +29,9 @@ def command(label: str | None, program: Sequence[str]) -> None:
     turn_limits()
     paths = [str(Path(__file__).parent.parent / "_exec"), os.environ.get("PYTHONPATH", "")]
     environment = {
-        # The program's own output stays as it was, and its workers share one run and one ledger.
-        "HARNESS_LOG": "off",
-        "HARNESS_RUN_ID": secrets.token_hex(8),
+        "HARNESS_LOG": "off",  # the program's own output stays as it was
+        # Its workers share one run. Processes that write ledger lines find their service's run themselves.
+        **({} if wants_ledger_lines(None) else {"HARNESS_RUN_ID": secrets.token_hex(8)}),
         **os.environ,
         "HARNESS_HOME": str(home()),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),

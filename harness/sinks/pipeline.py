@@ -68,8 +68,8 @@ class Outputs:
         self.outboxes: list[Outbox[Any]] = []
         self.users: weakref.WeakSet[object] = weakref.WeakSet()  # the open harnesses
         self._harnesses_made: Counter[str | None] = Counter()
-        health.on_count = lambda metric, part, count: self.metrics.add(
-            [(metric, (part,), count)], settings.ledger
+        health.on_count = lambda name, part, count: self.metrics.add(
+            [(name, (part,), count)], self.ledger_path
         )
         _all.add(self)
         if settings.log != "off":

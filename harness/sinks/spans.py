@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import random
 import secrets
 import sys
 from collections import OrderedDict
@@ -39,9 +37,8 @@ if TYPE_CHECKING:
 _RECENT_IDS = 4000  # two for each turn
 _LENGTH_NS = 1000  # of a score's span: Jaeger warns of one with none
 
-_ids = random.Random()  # An application that seeds `random` must not get the same ids on every run.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_ids.seed)
+# A generator with a state would repeat its ids in a forked worker, and after Lambda restores a snapshot.
+_ids = secrets.SystemRandom()
 
 
 class Spans:

@@ -2,6 +2,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.command_line import harness, harness_json
 
 PROGRAM = """
@@ -66,3 +68,11 @@ def test_a_limit_that_cannot_be_read_keeps_the_program_from_starting(monkeypatch
         monkeypatch.setenv(name, value)
 
         assert name in harness("exec", "--", "no-such-program", exit_code=2).stderr
+
+
+@pytest.mark.slow
+def test_programs_that_write_ledger_lines_share_a_run(monkeypatch):
+    monkeypatch.setenv("HARNESS_LEDGER", "stdout")
+    command = [*COMMAND, "-c", "from harness import Harness; print(Harness().run_id)"]
+
+    assert subprocess.check_output(command) == subprocess.check_output(command)
