@@ -18,6 +18,7 @@ class Response:
     content_type: str
     status: int = 200
     headers: dict = field(default_factory=dict)
+    hold: bool = False  # The reply is never sent, and the client has to give up.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.requests.append(Request(self.path, headers, body))
             response = next(self.server.responses, None) or error(400, "The test has no response left.")
+            response = response(self.server.requests[-1]) if callable(response) else response
+        if response.hold:
+            self.close_connection = True
+            self.rfile.read(1)
+            return
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(len(response.body)))
@@ -56,7 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def provider_server(responses):
-    """Answers each POST with the next response. The server has `.url` and `.requests`."""
+    """Answers each POST with the next response. It may be a function of the request.
+
+    The server has `.url` and `.requests`.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.requests, server.responses, server.lock = [], iter(responses), threading.Lock()
@@ -71,6 +80,10 @@ def error(status, message, code="error"):
     """A refusal that every provider's client can read. `code` is Bedrock's exception name."""
     body = {"message": message, "error": {"type": code, "message": message}}
     return Response(json.dumps(body).encode(), "application/json", status, {"x-amzn-ErrorType": code})
+
+
+def json_reply(body, **headers):
+    return Response(json.dumps(body).encode(), "application/json", headers=headers)
 
 
 def bedrock_stream(*, text="", tools=(), usage, stop_reason=None, metadata=None):

@@ -143,6 +143,7 @@ PRICED = {
         gemini("gemini-3-flash-preview", thoughtsTokenCount=1000, toolUsePromptTokenCount=2000),
         "0.012",
     ),
+    "Gemini on Vertex AI": (gemini("gemini-2.5-pro", trafficType="ON_DEMAND"), "0.0225"),
     "a grounded prompt": (gemini("gemini-2.5-flash", candidate=searched("a", "b")), "0.0405"),
     "grounding by the query": (gemini("gemini-3-flash-preview", candidate=searched("a", "b")), "0.036"),
     "Mistral": (mistral(), "0.026"),

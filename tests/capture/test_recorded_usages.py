@@ -49,6 +49,8 @@ def right_cost(body, provider, flavor):
     """genai-prices ignores Anthropic's iterations and Vertex AI's traffic type, so it is told of them."""
     usage, name = body.get("usage") or {}, body.get("model") or body["modelVersion"].removeprefix("models/")
     flex = body.get("usageMetadata", {}).get("trafficType") == "ON_DEMAND_FLEX"
+    # Vertex AI has kept the prices from before the Gemini API rerouted Gemini 2.5.
+    on_vertex = "trafficType" in body.get("usageMetadata", {}) and name.startswith("gemini-2.5")
     parts = [{"usage": one, "model": one.get("model") or name} for one in usage.get("iterations") or ()]
     if parts:
         parts[-1]["usage"] = {**parts[-1]["usage"], "server_tool_use": usage.get("server_tool_use")}
@@ -57,7 +59,7 @@ def right_cost(body, provider, flavor):
             extract_usage(part | {"modelVersion": name}, provider_id=provider, api_flavor=flavor).usage,
             part.get("model") or name,
             provider_id=provider,
-            genai_request_timestamp=datetime.now(UTC),
+            genai_request_timestamp=datetime(2026, 11, 1, tzinfo=UTC) if on_vertex else datetime.now(UTC),
             price_context={"service_tier": "flex"} if flex else None,
         ).total_price
         for part in parts or [body]
