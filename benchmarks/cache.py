@@ -57,7 +57,7 @@ def conversation(prompts, name, result_words, start_ns):
         who = replace(origin, conversation=name)
         started = time.thread_time()
         split = sources.split(request, usage)
-        call = prompts.explained(call, who, split, None, PriceFile())
+        call = replace(call, **prompts.shape_fields(call, who, split, None, PriceFile()))
         yield replace(call, input_sources=split.sources), time.thread_time() - started
 
 

@@ -17,10 +17,9 @@ from harness import _sigterm
 from harness._lifetime import close_at_exit
 from harness._text import name_text
 from harness.capture.attach import attach, attach_everywhere, attach_to_registry
-from harness.capture.content import Content
+from harness.capture.content import Content, Redactor
 from harness.capture.measuring import Spent, measuring, tagged
 from harness.capture.recorder import Recorder
-from harness.capture.redact import Redactor, build_redactor
 from harness.capture.statements import charge, make_score
 from harness.cost.budget import Budget, read_budgets
 from harness.cost.limits import TurnLimits
@@ -111,7 +110,7 @@ class Harness:
         price_list = Prices(
             prices or settings.environment("prices"), price_as=price_as or settings.environment("price_as")
         )
-        content = Content(build_redactor(redact)) if wanted.capture_content else None
+        content = Content(redact) if wanted.capture_content else None
         _sigterm.enable(settings.choice("flush_on_sigterm", flush_on_sigterm))
         outputs = Outputs.shared(wanted, tracer_provider, REGISTRY if registry is None else registry)
         outputs.count_harness(run.label)

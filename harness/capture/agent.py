@@ -19,7 +19,7 @@ from harness.capture.tool_calls import ToolCalls
 from harness.capture.turn import OpenTurn
 from harness.capture.voice import VoiceResponses
 from harness.capture.watch import FIRST, LAST, Watch, kind_of
-from harness.models.identity import identify, request_metadata
+from harness.models.identity import Identity, identify, request_metadata
 from harness.records import TurnKind
 
 
@@ -38,7 +38,9 @@ class AgentHooks:
             hooks.AgentInitializedEvent,
             watch.guard(lambda recorder, event: self.prepare(recorder, event.agent)),
         )
-        add(hooks.BeforeInvocationEvent, watch.guard(self._before_invocation), order=LAST)
+        # First, so that what other hooks spend at the start is part of the turn.
+        add(hooks.BeforeInvocationEvent, watch.guard(self._before_invocation), order=FIRST)
+        add(hooks.BeforeInvocationEvent, in_turn(self._after_other_hooks), order=LAST)
         add(hooks.BeforeModelCallEvent, self._before_model, order=LAST)
         add(hooks.AfterModelCallEvent, in_turn(self._after_model), order=FIRST)
         add(hooks.BeforeToolsEvent, in_turn(tools.before_batch), order=LAST)
@@ -81,10 +83,7 @@ class AgentHooks:
         name = self.watch.name_of(agent)
         if recorder.before_turn:
             recorder.before_turn(agent, name)
-        attributes = {**request_metadata(agent.model), **getattr(agent, "trace_attributes", {})}
-        return self.watch.open_turn(
-            recorder, kind, name, identify(agent.model), session_id(agent), attributes
-        )
+        return self.watch.open_turn(recorder, kind, name, *_described(agent))
 
     def _before_invocation(self, recorder: Recorder, event: hooks.BeforeInvocationEvent) -> None:
         invocation = self._invocations.of(event)
@@ -99,6 +98,11 @@ class AgentHooks:
                 span.step = invocation.turn
             remember_request(event.invocation_context, invocation.turn)
         enter(invocation.turn)
+
+    def _after_other_hooks(self, invocation: Invocation, event: hooks.BeforeInvocationEvent) -> None:
+        """Notes what they have changed: the tags, the model or the middleware, or a cancellation."""
+        turn, recorder = invocation.turn, invocation.turn.recorder
+        turn.set_origin(self.watch.origin(recorder, turn.origin.agent, *_described(event.agent), turn.parent))
         invocation.blocked, invocation.last_reply = bool(event.cancel), None
         keep_innermost(event.agent, InvokeModelStage, self._models.middleware, recorder.health.warn)
 
@@ -128,7 +132,8 @@ class AgentHooks:
             if turn.limit_reached and turn.limit_reached.budget:
                 event.invocation_state.setdefault("request_state", {})["budget"] = turn.limit_reached.budget
             return
-        if not _is_retried(invocation.last_reply):
+        # What a hook spent before the first call has opened the first cycle already.
+        if not _is_retried(invocation.last_reply) and not turn.is_before_first_call:
             turn.next_cycle()
         turn.before_model(turn.origin.model)
         if turn.recorder.counts_dollars:
@@ -173,6 +178,12 @@ class AgentHooks:
         elif error is not None:
             outcome = outcome_of(error)
         self.watch.close_turn(invocation.turn, *outcome)
+
+
+def _described(agent: Any) -> tuple[Identity, str | None, dict[str, object]]:
+    """The agent's model, session and attributes."""
+    attributes = {**request_metadata(agent.model), **getattr(agent, "trace_attributes", {})}
+    return identify(agent.model), session_id(agent), attributes
 
 
 def _is_blank(result: Any) -> bool:

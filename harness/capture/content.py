@@ -2,30 +2,34 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from harness.capture.secret_rules import HIDDEN, is_secret
-
 MAX_BYTES = 16_384
+HIDDEN = "[key]"
 
 _MAX_DEPTH = 12
 _LOOKAHEAD = 512  # a secret that straddles the cut must still be recognised
 _CUT = "[cut]"
 
 Block = Mapping[str, Any]
+Redactor = str | re.Pattern[str] | Callable[[str], str]
 
 
 class Content:
     """Turns a message, or a tool's arguments or result, into the JSON text that a record holds."""
 
-    def __init__(self, redact: Callable[[str], str]) -> None:
-        self._redact = redact
+    def __init__(self, own_rules: Sequence[Redactor] | Redactor = ()) -> None:
+        from harness.capture.redact import build_redactor, is_secret  # its patterns are slow to compile
+
+        self._shrinker = partial(_Shrinker, build_redactor(own_rules), is_secret)
 
     def json(self, value: object) -> str:
         room = MAX_BYTES - _LOOKAHEAD
         while True:
-            encoded = json.dumps(_Shrinker(self._redact, room).shrink(value, 0), ensure_ascii=False).encode(
+            encoded = json.dumps(self._shrinker(room).shrink(value, 0), ensure_ascii=False).encode(
                 errors="replace"
             )
             if len(encoded) <= MAX_BYTES:
@@ -36,7 +40,10 @@ class Content:
 class _Shrinker:
     """Copies a value, redacted, up to `room` characters. A huge value takes no longer than that."""
 
-    def __init__(self, redact: Callable[[str], str], room: int) -> None:
+    def __init__(
+        self, redact: Callable[[str], str], is_secret: Callable[[str, object], bool], room: int
+    ) -> None:
+        self._is_secret = is_secret
         self._redact = redact
         self._room = room
 
@@ -65,7 +72,7 @@ class _Shrinker:
             name = self._text(str(key))
             # Headers and variables often come as {"name": "DB_PASSWORD", "value": ...}.
             meaning = label[-100:] if name in ("value", "Value") and isinstance(label, str) else name
-            copy[name] = HIDDEN if is_secret(meaning, item) else self.shrink(item, depth + 1)
+            copy[name] = HIDDEN if self._is_secret(meaning, item) else self.shrink(item, depth + 1)
         return copy
 
     def _list(self, value: Iterable[object], depth: int) -> list[object]:

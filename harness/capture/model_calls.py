@@ -13,10 +13,9 @@ from opentelemetry.trace import Span
 from strands.hooks import AfterModelCallEvent
 from strands.middleware import InvokeModelContext, ModelStopReason
 
-from harness.capture.bills import Bill, outcome_of
+from harness.capture.bills import Bill, OpenReply, answer_among, outcome_of
 from harness.capture.content import Content, parts
 from harness.capture.exchange import cache_points
-from harness.capture.reply import OpenReply, answer_among
 from harness.capture.scope import Scope, between_events, current_scope
 from harness.capture.steps import OpenCall
 from harness.capture.turn import OpenTurn

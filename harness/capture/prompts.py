@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 from harness._settings import LedgerLocation, environment, home
 from harness.cost.attribution import Split
@@ -17,8 +18,8 @@ from harness.cost.cache.misses import Misses
 from harness.cost.cache.prompt import Point, Prompt
 from harness.cost.cache.rules import own_rules
 from harness.cost.cache.shapes import Conversations, write_shape
+from harness.cost.parts import KnownParts
 from harness.cost.price_file import PriceFile
-from harness.cost.sizes import KnownParts
 from harness.errors import HarnessError
 from harness.records import ModelCall, Origin
 
@@ -28,23 +29,26 @@ _MOST_BLOCKS = 60_000
 
 
 class Prompts:
+    """The recent requests, against which each new one gets its shape and its cache miss."""
+
     def __init__(self, key: bytes) -> None:
         self.known = KnownParts(key)
         self.start_afresh()
         _all.add(self)
 
     def start_afresh(self) -> None:
-        """Also in a forked child, as another thread may have been in the middle of a change."""
+        """Forgets them all. A forked child must, as another thread may have been changing them."""
         self.known.start_afresh()
         self._lock = threading.Lock()
         self._conversations = Conversations(_MOST_BLOCKS)
         self._misses = Misses(_MOST_BLOCKS // 4)
 
-    def explained(
+    def shape_fields(
         self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None, file: PriceFile
-    ) -> ModelCall:
+    ) -> dict[str, Any]:
+        """Remembers a priced call's request, and returns its `shape` and `cache_miss`."""
         if call.usage is None:
-            return call
+            return {}
         who = origin.agent, origin.conversation, self.known.fingerprints.key_id
         own = own_rules(call.provider, call.billed_model, file.cache, file.aliases)
         # What is remembered must not keep captured text alive.
@@ -53,11 +57,11 @@ class Prompts:
         with self._lock:
             earlier = self._conversations.follow(request)
             miss = self._misses.explain(request, earlier, origin.run.label)
-        return replace(call, shape=write_shape(request, *earlier or (None, [])), cache_miss=miss)
+        return {"shape": write_shape(request, *earlier or (None, [])), "cache_miss": miss}
 
 
 def prompts_for(ledger: LedgerLocation | None) -> Prompts:
-    """One for each ledger, because a shape refers to earlier ones in the same ledger."""
+    """The process's memory for this ledger, because a shape refers to earlier ones in the same ledger."""
     key = environment("fingerprint_key")
     if key and len(key) < _SHORTEST_KEY:
         raise HarnessError(

@@ -10,8 +10,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from harness.capture.bills import Bill, Json, converse_usage, count
-from harness.cost.names import VERTEX_GLOBAL
-from harness.cost.price_list import units_of
+from harness.cost.price_list import VERTEX_GLOBAL, units_of
 from harness.models.identity import Identity
 from harness.records import Usage
 

@@ -1,7 +1,7 @@
 """What one harness shares among all the agents that it watches."""
 
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -19,6 +19,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_STACKED = 100
+
+
+def _complete(call: ModelCall, fields: Mapping[str, object]) -> None:
+    """Sets fields of a call that nobody else has seen yet. `replace` would copy all its others each time."""
+    for name, value in fields.items():
+        object.__setattr__(call, name, value)
 
 
 class Running(Protocol):
@@ -83,27 +89,24 @@ class Recorder:
             return "replay"
         return "what_if" if self.prices.price_as else "live"
 
-    def priced(self, call: ModelCall) -> tuple[ModelCall, Decimal]:
-        """The call with its cost, and the amount that a budget counts for it."""
+    def price(self, call: ModelCall) -> Decimal:
+        """Gives a new call its cost, and returns the amount that a budget counts for it."""
         try:
-            call = self.prices.priced(call)
+            _complete(call, self.prices.price_fields(call))
             budgeted = self.prices.budgeted_cost(call)
         except Exception as error:
             self.health.failed("prices", error)
-            return call, Decimal(0)
+            return Decimal(0)
         if call.unpriced:
-            self.health.warn(self._unenforced(call.unpriced) if not budgeted else call.unpriced)
-        return call, budgeted
+            self.health.warn(call.unpriced if budgeted else self._unenforced(call.unpriced))
+        return budgeted
 
-    def explained(
-        self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None
-    ) -> ModelCall:
-        """The priced call with its shape, and with the reason if it missed the cache."""
+    def explain(self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None) -> None:
+        """Gives a new, priced call its shape, and the reason if it missed the cache."""
         try:
-            return self.prompts.explained(call, origin, split, points, self.prices.own)
+            _complete(call, self.prompts.shape_fields(call, origin, split, points, self.prices.own))
         except Exception as error:
             self.health.failed("capture", error)
-            return call
 
     def check_budget_can_hold(self, identity: Identity) -> None:
         """Warns if a dollar limit would count nothing for this model."""

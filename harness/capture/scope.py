@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import wrapt
 from opentelemetry import context, trace
 
+from harness.capture.bills import OpenReply
 from harness.capture.native import StandIn
-from harness.capture.reply import OpenReply
 from harness.capture.steps import OpenStep, OpenTool
 from harness.capture.turn import OpenTurn
 

@@ -11,10 +11,9 @@ from functools import partial
 from opentelemetry.trace import SpanContext
 
 from harness._text import name_text
-from harness.capture.bills import Bill, Outcome
+from harness.capture.bills import Bill, OpenReply, Outcome, answer_among
 from harness.capture.measuring import Metering
 from harness.capture.recorder import Recorder
-from harness.capture.reply import OpenReply, answer_among
 from harness.capture.steps import OpenCall, OpenCycle, OpenStep, OpenTool
 from harness.cost.limits import Allowance, LimitStop
 from harness.models.identity import Identity
@@ -53,12 +52,11 @@ class OpenTurn(OpenStep):
         opening = turn_opening(kind, origin)
         span = self._spans.start(opening, parent_span, start_ns, ids_only=kind == "aside")
         super().__init__(span, parent_span, start_ns)
-        ids = span.get_span_context()
         self.recorder = recorder
-        self.origin = replace(origin, aside=kind == "aside", sampled=ids.trace_flags.sampled)
         self.kind = kind
-        open_tab = recorder.open_tab and partial(recorder.open_tab, self.origin, start_ns)
-        self.allowance: Allowance = parent.allowance if parent else Allowance(recorder.limits, open_tab)
+        self.parent = parent
+        self.allowance: Allowance = parent.allowance if parent else Allowance(recorder.limits)
+        self.set_origin(origin)
         self.limit_reached: LimitStop | None = None
         self.blank = False
         self.node: str | None = None
@@ -69,7 +67,6 @@ class OpenTurn(OpenStep):
         self.cycle: OpenCycle | None = None
         self.tools: list[OpenTool] = []
         self._outer_span = parent_span
-        self._root = parent.root if parent else None  # not itself, which would be a reference cycle
         self._holder = parent_tool or parent
         self._metering: Metering = Metering(parent._metering if parent else None)
         self._cycles: list[Cycle] = []
@@ -80,7 +77,20 @@ class OpenTurn(OpenStep):
 
     @property
     def root(self) -> OpenTurn:
-        return self._root or self
+        return self.parent.root if self.parent else self
+
+    @property
+    def is_before_first_call(self) -> bool:
+        return not (self._cycles or (self.cycle and self.cycle.events))
+
+    def set_origin(self, origin: Origin) -> None:
+        """Says whose turn it is, and so which budgets count what it spends from here on."""
+        is_aside, sampled = self.kind == "aside", self.span.get_span_context().trace_flags.sampled
+        is_set = (origin.aside, origin.sampled) == (is_aside, sampled)
+        self.origin = origin if is_set else replace(origin, aside=is_aside, sampled=sampled)
+        if self.recorder.open_tab and not self.parent:
+            self.allowance.settle()
+            self.allowance.open_tab = partial(self.recorder.open_tab, self.origin, self.start_ns)
 
     def next_cycle(self, start_ns: int | None = None) -> OpenCycle:
         self._close_cycle("cancelled")
@@ -95,7 +105,7 @@ class OpenTurn(OpenStep):
             return True
         # A hook's agent may be writing a summary, and the sentence of a stop would replace the history.
         in_hook = isinstance(self._holder, OpenTurn) and self._holder.kind == "agent"
-        self.limit_reached = None if in_hook and not self.cycle else self.allowance.stop()
+        self.limit_reached = None if in_hook and self.is_before_first_call else self.allowance.stop()
         if self.root.kind != "agent":
             self.root.limit_reached = self.root.limit_reached or self.limit_reached
         return self.limit_reached is not None
@@ -237,10 +247,10 @@ class OpenTurn(OpenStep):
         self._join_trace_of(call)
         return call
 
-    def _add_call(self, call: OpenCall, unpriced: ModelCall) -> None:
-        record, budgeted = self.recorder.priced(unpriced)
+    def _add_call(self, call: OpenCall, record: ModelCall) -> None:
+        budgeted = self.recorder.price(record)
         if call.split:
-            record = self.recorder.explained(record, self.origin, call.split, call.cache_points)
+            self.recorder.explain(record, self.origin, call.split, call.cache_points)
         (self.cycle or self.next_cycle()).model_calls.append(record)
         self.allowance.spend(budgeted, self.span_id if record.observed else None)
         self._emit("after_model" if record.observed else "unobserved_call", call, record.model, record)

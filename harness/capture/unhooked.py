@@ -9,9 +9,8 @@ from opentelemetry import context
 from strands.models import Model
 
 from harness._text import name_text
-from harness.capture.bills import Bill, outcome_of
+from harness.capture.bills import Billed, OpenReply, outcome_of
 from harness.capture.recorder import Recorder
-from harness.capture.reply import OpenReply
 from harness.capture.scope import NOWHERE, Scope, ScopedStream, current_scope
 from harness.capture.turn import ASIDE
 from harness.capture.watch import Watch, everywhere
@@ -38,10 +37,10 @@ class UnhookedCall:
         recorder: Recorder,
         scope: Scope,
         reply: OpenReply,
-        bills: Callable[[], list[Bill]] | None = None,
+        billed: Billed | None = None,
     ) -> None:
         self.reply = reply
-        self._bills = bills or reply.bills
+        self._billed = billed or reply
         self._recorder = recorder
         self._scope = scope
         self._outer = scope.open_reply
@@ -75,7 +74,7 @@ class UnhookedCall:
         outcome = (
             outcome_of(reply.error) if reply.error and not reply.stop_reason else (reply.stop_reason, None)
         )
-        holder.add_unobserved(self._bills(), reply.start_ns, outcome)
+        holder.add_unobserved(self._billed.bills(), reply.start_ns, outcome)
         if holder is not turn:
             holder.close(ASIDE)
 

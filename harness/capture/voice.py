@@ -9,10 +9,9 @@ import wrapt
 from strands.hooks import AfterToolCallEvent
 
 from harness._text import name_text
-from harness.capture.bills import Bill, Outcome, count, outcome_of
+from harness.capture.bills import Bill, OpenReply, Outcome, count, outcome_of
 from harness.capture.native import session_id, silence_voice_spans
 from harness.capture.recorder import Recorder
-from harness.capture.reply import OpenReply
 from harness.capture.turn import ASIDE, OpenTurn
 from harness.capture.watch import LAST, Watch
 from harness.models.identity import Identity

@@ -16,10 +16,11 @@ from harness.capture.turn import OpenTurn
 from harness.models.identity import Identity
 from harness.records import Origin, TurnKind
 
-# Before-events are seen last and after-events first, so that no other hook's time or back-off is ours.
+# A call's before-event is seen last and its after-event first, so that no other hook's time is the call's.
 FIRST, LAST = -math.inf, math.inf
 
 _UNNAMED = "Strands Agents"
+_NO_TAGS = Tags()
 everywhere = RecorderStack()  # the harnesses that called `attach_all`
 
 
@@ -85,22 +86,7 @@ class Watch:
             reply.is_free = True  # a model that passes its request to an agent
         if scope.turn and scope.turn.recorder is not recorder:
             scope = NOWHERE
-        above = scope.turn.origin if scope.turn else None
-        tags = current_tags.get() or (Tags(above.session, above.user, above.attributes) if above else Tags())
-        own = clean_attributes(attributes or {})
-        named = own.get("session.id") or own.get("gen_ai.conversation.id")
-        session = tags.conversation or _text(session or named or _hosts_session())
-        origin = Origin(
-            run=recorder.run,
-            agent=name_text(name),
-            model=identity.model if identity else "",
-            mode=recorder.mode_of(identity),
-            conversation=session or (above.conversation if above else self._conversation),
-            session=session,
-            user=tags.user or _text(own.get("user.id")),
-            attributes={**own, **tags.attributes},
-            depth=above.depth + 1 if above else 0,
-        )
+        origin = self.origin(recorder, name, identity, session, attributes or {}, scope.turn)
         turn = OpenTurn(
             recorder,
             origin,
@@ -114,6 +100,35 @@ class Watch:
         if kind != "aside":
             turn.resumes, self._paused = self._paused, None
         return turn
+
+    def origin(
+        self,
+        recorder: Recorder,
+        name: str,
+        identity: Identity | None,
+        session: str | None,
+        attributes: Mapping[str, object],
+        parent: OpenTurn | None,
+    ) -> Origin:
+        """Whose turn it is: from the tags around it, its own attributes, its host and its parent."""
+        above = parent.origin if parent else None
+        tags = current_tags.get() or (
+            Tags(above.session, above.user, above.attributes) if above else _NO_TAGS
+        )
+        own = clean_attributes(attributes)
+        named = own.get("session.id") or own.get("gen_ai.conversation.id")
+        session = tags.conversation or _text(session or named or _hosts_session())
+        return Origin(
+            run=recorder.run,
+            agent=name_text(name),
+            model=identity.model if identity else "",
+            mode=recorder.mode_of(identity),
+            conversation=session or (above.conversation if above else self._conversation),
+            session=session,
+            user=tags.user or _text(own.get("user.id")),
+            attributes={**own, **tags.attributes},
+            depth=above.depth + 1 if above else 0,
+        )
 
     def close_turn(self, turn: OpenTurn, stop_reason: str, error_type: str | None = None) -> None:
         if stop_reason in ("interrupt", "checkpoint"):

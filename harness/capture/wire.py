@@ -12,8 +12,8 @@ from typing import Any
 
 import wrapt
 
+from harness.capture.bills import OpenReply
 from harness.capture.exchange import Exchange, route_of
-from harness.capture.reply import OpenReply
 from harness.capture.scope import current_scope
 from harness.capture.unhooked import UnhookedCall, recording_scope
 from harness.models.identity import identify_request
@@ -55,7 +55,7 @@ class _Hearing:
         if reply:
             reply.beneath.append(exchange)
             return cls(exchange, None)
-        direct = UnhookedCall(recorder, scope, OpenReply(identity), exchange.bills)
+        direct = UnhookedCall(recorder, scope, OpenReply(identity), exchange)
         direct.start()
         return cls(exchange, direct)
 

@@ -11,8 +11,16 @@ from typing import NamedTuple
 from harness.cost import parts as cutting
 from harness.cost.cache import prompt
 from harness.cost.cache.prompt import Head, History, SystemBlock, Tool
-from harness.cost.parts import MESSAGE_FRAME, Block, Part
-from harness.cost.sizes import KnownParts, apportion, share_growth, tokens_of, use_measured_size
+from harness.cost.parts import (
+    MESSAGE_FRAME,
+    Block,
+    KnownParts,
+    Part,
+    apportion,
+    share_growth,
+    tokens_of,
+    use_measured_size,
+)
 from harness.records import Usage
 
 _SURPRISE = 0.15  # about twice the estimator's usual error
@@ -59,7 +67,7 @@ class InputSources:
         return split
 
     def _extend(self, last: Split, request: ModelInput, usage: Usage) -> Split | None:
-        """The usual case, which looks at the latest messages alone: the last request, and then some more."""
+        """Splits a request that only adds messages to the last one, as most do. None for any other."""
         old, known = self._last, len(self._message_parts)
         growth = usage.input_tokens - self._last_usage.input_tokens
         start = max(0, known - self._messages_to_check(usage))
@@ -85,7 +93,7 @@ class InputSources:
         return Split(_add(last.sources, new), last.sources, last.head, last.history.extended(_blocks(new)))
 
     def _messages_to_check(self, usage: Usage) -> int:
-        """A read of the whole last request vouches for it, and a short read hints at an edit."""
+        """How many messages to check for edits: few after a full cache read, all after a short one."""
         last = self._last_usage
         if usage.cache_read_tokens >= 0.98 * last.input_tokens:
             return 2
@@ -93,7 +101,7 @@ class InputSources:
         return len(self._message_parts) if is_short else _CHECKED_MESSAGES
 
     def _recount(self, last: Split | None, request: ModelInput, usage: Usage) -> Split:
-        """At first, and after a trim, a summary or a change of prompt, tools or model."""
+        """Splits the whole request: at first, and after a trim, a summary or a new prompt, tools or model."""
         before = self._parts() if last else []
         same_model = not last or request.model == self._last.model
         self._cut_head(request, is_first=not last)
@@ -148,7 +156,7 @@ class InputSources:
                 self._system_parts.append(part)
 
     def _cut_messages(self, request: ModelInput, *, is_first: bool) -> None:
-        """Keeps the parts of each message that is unchanged."""
+        """Cuts the messages into parts, and keeps those of each message that is unchanged."""
         old = [] if is_first else list(zip(self._last.messages, self._message_parts, strict=False))
         own = {
             message.get("tracking_id", index): (message, parts) for index, (message, parts) in enumerate(old)

@@ -46,9 +46,9 @@ class BudgetTab(Protocol):
 class Allowance:
     """Adds up what a turn spends with its sub-agents, and says when they may call no more models."""
 
-    def __init__(self, limits: TurnLimits, open_tab: Callable[[], BudgetTab] | None) -> None:
+    def __init__(self, limits: TurnLimits) -> None:
         self._limits = limits
-        self._open_tab = open_tab
+        self.open_tab: Callable[[], BudgetTab] | None = None
         self._tab: BudgetTab | None = None
         self._started = time.monotonic()
         self._spent = self._settled = Decimal(0)
@@ -56,8 +56,8 @@ class Allowance:
 
     def tab(self) -> BudgetTab | None:
         """The open tab, if there are budgets. A sub-agent that outlives its parent gets a new one."""
-        if self._open_tab and not self._tab:
-            self._tab = self._open_tab()
+        if self.open_tab and not self._tab:
+            self._tab = self.open_tab()
         return self._tab
 
     def reserve(self, caller: object, estimate: Decimal) -> None:

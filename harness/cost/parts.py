@@ -1,7 +1,14 @@
-"""Cuts a request into parts, each with a keyed fingerprint and a first estimate of its size."""
+"""Cuts a request into parts, and gives each a keyed fingerprint and a size.
 
+A size starts as an estimate from the kinds of characters in a text, with no tokenizer. The sizes are then
+moved until they add up to the bill, and remembered.
+"""
+
+import json
+import string
+import threading
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
@@ -10,13 +17,16 @@ import msgspec
 
 from harness._text import name_text
 from harness.cost.cache import prompt
-from harness.cost.estimate import json_text, text_tokens, tool_spec_tokens
+from harness.cost.cache.shapes import Recent
 
 Block = Mapping[str, Any]
 
 MESSAGE_FRAME = 4  # the role and the delimiters around a message
 _TOOL_FRAME = 8  # the tags around a tool call or its result
 _TOOLS_PREAMBLE = 90  # the provider's own words on how to call tools
+_KNOWN_PARTS = 20_000
+# Longer texts are estimated from this many characters. The next bill settles the size of a tool's result.
+_SAMPLE, _RESULT_SAMPLE = 32_768, 2048
 _MEDIA_GUESS = 1000
 _MEDIA = ("image", "document", "video", "audio")
 
@@ -25,6 +35,69 @@ MEASURED, TEXT, SPECS, OPAQUE = 0.05, 1.0, 3.0, 50.0
 
 _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 _pack_sorted = msgspec.msgpack.Encoder(enc_hook=str, order="deterministic").encode
+json_text = json.JSONEncoder(ensure_ascii=False, default=lambda _: "", skipkeys=True).encode
+
+
+def _byte_classes() -> bytes:
+    table = bytearray(b"_" * 256)  # UTF-8's continuation bytes count for nothing
+    for members, kind in (
+        (range(128), "."),
+        (string.ascii_lowercase.encode(), "a"),
+        (string.ascii_uppercase.encode(), "A"),
+        (string.digits.encode(), "0"),
+        (b" \t", " "),
+        (b"\r\n", "n"),
+        (range(0xC2, 0xE0), "g"),  # accented Latin, Greek, Cyrillic, Arabic
+        (range(0xE0, 0xF0), "k"),  # kanji, hangul, Indic scripts, symbols
+        (b"\xe3", "h"),  # kana and Japanese punctuation
+        (range(0xF0, 0x100), "e"),  # emoji
+    ):
+        for byte in members:
+            table[byte] = ord(kind)
+    return bytes(table)
+
+
+_CLASSES = _byte_classes()
+
+# Tokens for each character of a class, and for each meeting of two classes. All but the last two were fitted
+# by least squares to Granite's tokenizer, on prose, JSON and code in English and Japanese.
+_WEIGHTS = (
+    (b"a", 0.09),
+    (b"A", 0.54),
+    (b"0", 0.57),
+    (b".", 0.45),
+    (b"n", 0.55),
+    (b"h", 0.92),
+    (b"k", 1.36),
+    (b" a", 0.74),
+    (b".a", 0.61),
+    (b" 0", 1.08),
+    (b".0", 0.66),
+    (b"..", -0.73),
+    (b" .", 1.32),
+    (b"g", 0.5),
+    (b"e", 2.5),
+)
+
+
+def text_tokens(text: str, sample_size: int = _SAMPLE) -> float:
+    if len(text) > sample_size:
+        step = len(text) // 8
+        sample = "".join(text[start : start + sample_size // 8] for start in range(0, 8 * step, step))
+        return text_tokens(sample) * len(text) / len(sample)
+    classes = (" " + text).encode("utf-8", "replace").translate(_CLASSES)
+    return sum([weight * classes.count(pattern) for pattern, weight in _WEIGHTS])
+
+
+def tool_spec_tokens(spec: Mapping[str, Any]) -> int:
+    """Estimates one tool as providers show it to the model: its name, description and parameters, as JSON."""
+    schema = spec.get("inputSchema", {})
+    function = {
+        "name": spec["name"],
+        "description": spec.get("description", ""),
+        "parameters": schema.get("json", schema),
+    }
+    return round(text_tokens(json_text({"type": "function", "function": function})))
 
 
 @dataclass(slots=True)
@@ -46,14 +119,14 @@ class Part:
 
 
 class Fingerprints:
-    """Without the key, a fingerprint cannot be checked against a guess."""
+    """Makes short keyed hashes. Without the key, one cannot be checked against a guess."""
 
     def __init__(self, key: bytes) -> None:
         self._keyed = blake2b(key=blake2b(key).digest(), digest_size=4)
         self.key_id = self.of("key") % 10_000
 
     def of(self, value: object, *, in_order: bool = False) -> int:
-        """A restored message may have its keys in another order, so by default that makes no difference."""
+        """The value's fingerprint. By default it ignores the order of keys, which a stored session loses."""
         try:
             packed = (_pack if in_order else _pack_sorted)(value)
         except (TypeError, ValueError, OverflowError):  # such as half of a surrogate pair
@@ -78,7 +151,7 @@ def tools_of(specs: Sequence[Block], fingerprints: Fingerprints) -> list[prompt.
 
 
 def tools_part(tools: Sequence[prompt.Tool]) -> Part:
-    """Its fingerprint ignores their order, as their size does."""
+    """The whole list of tools as one part. Its fingerprint ignores their order, as its size does."""
     tokens = sum(tool.tokens for tool in tools) + _TOOLS_PREAMBLE
     return Part("tool_specs", sum(tool.fingerprint for tool in tools), tokens, SPECS)
 
@@ -93,7 +166,7 @@ def estimate_system(part: Part, text: str, fingerprints: Fingerprints) -> None:
 
 
 def block_part(block: Block, role: str, opens_message: bool, fingerprints: Fingerprints) -> Part:
-    """It has no size yet, and a tool's result has no source."""
+    """The part for one block of a message, still without its size, or a tool's result without its tool."""
     kind = prompt.ASSISTANT if role == "assistant" else prompt.USER
     kind = prompt.TOOL_RESULT if "toolResult" in block else prompt.TOOL_USE if "toolUse" in block else kind
     kind = kind.upper() if opens_message else kind
@@ -109,7 +182,7 @@ def estimate_block(part: Part, block: Block) -> None:
             size, looseness = float(_MEDIA_GUESS), OPAQUE
         else:
             text = _text_of(item)
-            size, looseness = text_tokens(text), TEXT
+            size, looseness = text_tokens(text, _RESULT_SAMPLE if "toolResult" in block else _SAMPLE), TEXT
             part.characters += len(text)
             part.text_tokens += round(size) if part.media else 0
         tokens, slack = tokens + size, slack + size * looseness
@@ -124,3 +197,92 @@ def _text_of(block: Block) -> str:
     if "reasoningContent" in block:
         return str(block["reasoningContent"].get("reasoningText", {}).get("text") or "")
     return json_text(block.get("json", block))
+
+
+class KnownParts:
+    """The parts that any agent has sent lately, so that a new Agent object gives them the same sizes."""
+
+    def __init__(self, key: bytes) -> None:
+        self.fingerprints = Fingerprints(key)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._parts: Recent[Part] = Recent(_KNOWN_PARTS)
+        self._tools: Recent[list[prompt.Tool]] = Recent(_KNOWN_PARTS)
+
+    def recall(self, model: str, part: Part) -> bool:
+        if known := self._parts.get((model, part.fingerprint)):
+            part.tokens, part.looseness, part.sized = known.tokens, known.looseness, True
+            part.characters, part.marks = known.characters, known.marks
+            part.media, part.text_tokens = known.media, known.text_tokens
+        return known is not None
+
+    def remember(self, model: str, parts: Iterable[Part]) -> None:
+        with self._lock:
+            for part in parts:
+                self._parts.put((model, part.fingerprint), part)
+
+    def tools(self, specs: Sequence[Block]) -> tuple[int, list[prompt.Tool]]:
+        """The list's fingerprint, and its tools."""
+        fingerprint = self.fingerprints.of(specs, in_order=True) if specs else 0
+        if (tools := self._tools.get(fingerprint)) is None:
+            tools = tools_of(specs, self.fingerprints)
+            with self._lock:
+                self._tools.put(fingerprint, tools, len(tools))
+        return fingerprint, tools
+
+
+def tokens_of(parts: Iterable[Part]) -> float:
+    return sum([part.tokens for part in parts])
+
+
+def use_measured_size(reply: list[Part], output_tokens: int) -> None:
+    """Gives the last reply the size that it was billed at as output, unless that count hides reasoning."""
+    estimate = tokens_of(reply) - MESSAGE_FRAME
+    if estimate <= 0 or any(part.reasoning or part.source != "assistant" for part in reply):
+        return
+    if 0.5 <= output_tokens / estimate <= 2:
+        for part in reply:
+            part.tokens *= (output_tokens + MESSAGE_FRAME) / (estimate + MESSAGE_FRAME)
+            part.looseness = MEASURED
+
+
+def share_growth(parts: list[Part], billed: int, *, only_grew: bool) -> bool:
+    """Gives the new parts what the sized ones leave of the bill. False if that cannot be right."""
+    new = [part for part in parts if not part.sized]
+    growth = billed - tokens_of(parts) + tokens_of(new)
+    if not new:
+        return round(growth) == 0
+    # Some providers drop reasoning from the input, at once or at the next question. The bill tells.
+    reasoning = [part for part in parts if part.reasoning]
+    if reasoning and 0 < tokens_of(reasoning) < 2 * (tokens_of(new) - growth):
+        for part in reasoning:
+            frame = min(part.tokens, MESSAGE_FRAME * part.kind.isupper())
+            growth += part.tokens - frame if part.sized else 0
+            part.tokens, part.reasoning = frame, False
+    estimate = tokens_of(new)
+    # After a trim, the errors of the parts that left would all land on the new ones.
+    is_likely = only_grew or 0.5 * estimate <= growth <= 2 * estimate
+    if growth < 1 or not (is_likely or any(part.looseness > TEXT for part in new)):
+        return False
+    apportion(new, round(growth))
+    return True
+
+
+def apportion(parts: list[Part], total: int) -> None:
+    """Makes the sizes whole numbers that add up to `total`. The less certain a size, the more it changes."""
+    estimate = tokens_of(parts)
+    slack = sum([part.tokens * part.looseness for part in parts])
+    if not slack:
+        shares = [total / len(parts)] * len(parts)
+    else:
+        shares = [part.tokens * (1 + part.looseness * (total - estimate) / slack) for part in parts]
+        if min(shares) < 0:
+            shares = [part.tokens * total / estimate for part in parts]
+    # Rounding the running sum loses nothing.
+    running, given = 0.0, 0
+    for part, share in zip(parts, shares, strict=True):
+        running += share
+        part.tokens = round(running) - given
+        given = round(running)

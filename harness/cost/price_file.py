@@ -20,7 +20,7 @@ _RATE_NAMES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 @dataclass(frozen=True)
 class PriceFile:
-    """Every key is in lower case."""
+    """The sections of a prices file, with every key in lower case."""
 
     models: Mapping[str, Rates] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)

@@ -8,11 +8,21 @@ from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from harness.cost.names import behind_litellm, split_name, tier_variants, unlisted_region
 from harness.cost.price_file import PriceFile, PriceSource, load_price_file
-from harness.cost.price_list import FREE, Price, PriceSteps, flat_price, list_prices, text_rate
+from harness.cost.price_list import (
+    FREE,
+    Price,
+    PriceSteps,
+    behind_litellm,
+    flat_price,
+    list_prices,
+    split_name,
+    text_rate,
+    tier_variants,
+    unlisted_region,
+)
 from harness.errors import HarnessError
 from harness.records import MILLION, Charge, ModelCall, Rates, ToolCall, Usage
 
@@ -50,6 +60,8 @@ class _Product(NamedTuple):
 
 
 class Prices:
+    """The list prices, under the user's prices file. With `price_as`, every call has that model's."""
+
     def __init__(self, source: PriceSource | None = None, *, price_as: str | None = None) -> None:
         self.own = PriceFile() if source is None else load_price_file(source)
         self.price_as = price_as
@@ -61,6 +73,10 @@ class Prices:
 
     def priced(self, call: ModelCall) -> ModelCall:
         """The call with its rates and cost, or with the reason why they are unknown."""
+        return replace(call, **self.price_fields(call))
+
+    def price_fields(self, call: ModelCall) -> dict[str, Any]:
+        """The fields that `priced` sets."""
         usage, stated = call.usage, None if self.price_as else call.stated_cost_usd
         charges = [charge for charge in call.charges if charge.name != ADJUSTMENT]
         rates, cost, problem = None, None, None
@@ -77,16 +93,15 @@ class Prices:
                 cost = rates.cost(usage) + sum(charge.cost_usd or 0 for charge in charges)
                 if stated is not None and stated != cost:
                     charges, cost = [*charges, Charge(ADJUSTMENT, 1, stated - cost)], stated
-        return replace(
-            call,
-            rates=None if problem else rates,
-            charges=tuple(replace(charge, cost_usd=None) for charge in charges)
-            if problem
-            else tuple(charges),
-            cost_usd=cost,
-            unpriced=problem,
-            priced_as=self.price_as,
-        )
+        if problem:
+            rates, charges = None, [replace(charge, cost_usd=None) for charge in charges]
+        return {
+            "rates": rates,
+            "charges": tuple(charges),
+            "cost_usd": cost,
+            "unpriced": problem,
+            "priced_as": self.price_as,
+        }
 
     def priced_tool(self, tool: ToolCall) -> ToolCall:
         """The tool call with its price from the file, as the charge `tool:NAME`, if it ran to its end."""
@@ -174,7 +189,7 @@ class Prices:
         return next((price for start, price in reversed(steps) if input_tokens > start), None)
 
     def _find_steps(self, product: _Product, minute: int, anywhere: bool) -> PriceSteps:
-        """With `anywhere`, the list price holds in every region."""
+        """The product's prices in that minute. With `anywhere`, the list price holds in every region."""
         provider, asked = product.provider.lower(), product.model.lower()
         served = (product.served_model or asked).lower()
         steps = self._own_steps(provider, asked, product) or self._own_steps(provider, served, product)
@@ -188,12 +203,8 @@ class Prices:
             when = datetime.fromtimestamp(minute * 60, UTC)
             host, model = behind_litellm(provider, asked)
             names = _names_to_list(host, model, model if served == asked else served)
-            steps = next(
-                filter(
-                    None, (list_prices(host, name, product.variants, product.region, when) for name in names)
-                ),
-                (),
-            )
+            listed = (list_prices(host, name, product.variants, product.region, when) for name in names)
+            steps = next(filter(None, listed), ())
         discounts = (_named(self.own.discounts, provider, name) for name in (asked, served, provider))
         discount = next((share for share in discounts if share is not None), None)
         return [(start, _discounted(price, discount)) for start, price in steps] if discount else steps
@@ -208,7 +219,7 @@ class Prices:
 
 
 def _names_to_list(provider: str, asked: str, served: str) -> tuple[str, ...]:
-    """The model that served sets the price. The one asked for stands in only if it is the same by name."""
+    """The names to look up, in order: the model that served, and the one asked for if it is the same."""
     if provider == "bedrock" and served in asked:  # the reply leaves out the profile, which is in the price
         return (asked,)
     is_snapshot = served.startswith(asked) and _SNAPSHOT.fullmatch(served.removeprefix(asked))

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from strands.models import Model
 
 from harness._text import name_text
-from harness.cost.names import VERTEX_GLOBAL
+from harness.cost.price_list import VERTEX_GLOBAL
 
 _PROVIDER_OF_CLASS = {
     "AnthropicModel": "anthropic",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from harness.cost.estimate import tool_spec_tokens
+from harness.cost.parts import tool_spec_tokens
 from harness.records import Turn
 from harness.reports.documents import Document
 from harness.reports.figures import ToolUse, calls_of, tool_use

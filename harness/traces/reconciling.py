@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from harness._text import name_text
-from harness.cost.names import behind_litellm
+from harness.cost.price_list import behind_litellm
 from harness.cost.prices import Prices
 from harness.ledger import Ledger
 from harness.records import ModelCall, Totals, Turn, Usage

@@ -12,7 +12,7 @@ from strands.multiagent import GraphBuilder, Swarm
 from strands.types.exceptions import ContextWindowOverflowException
 
 from harness.testing import Reply, ScriptedModel, Usage
-from tests.observed import HAIKU, ONE_CALL, agent_with, answer_then_spend, tree, use
+from tests.observed import HAIKU, ONE_CALL, agent_with, answer_then_spend, call_model, tree, use
 
 HAIKU_CALL = Decimal("0.00015")
 
@@ -199,3 +199,30 @@ def test_spend_in_a_hook_at_the_end_belongs_to_the_turn(seen):
     agent("Hello")
 
     assert seen.turn.totals == seen.balance(agent.model, judge.model)
+
+
+def test_unnamed_nodes_are_named_after_their_nodes_also_in_a_graph_that_a_tool_makes(seen):
+    @tool
+    def pipeline() -> str:
+        """Runs two agents that have no names."""
+        builder = GraphBuilder()
+        builder.add_edge(*(builder.add_node(agent_with("Hi"), node) for node in ("draft", "check")))
+        return str(builder.build()("Go").status)
+
+    seen.agent(use("pipeline"), "Done", tools=[pipeline], name="desk")("Hello")
+
+    assert [turn.agent for turn in seen.turn.walk()] == ["desk", "default_graph", "draft", "check"]
+    assert seen.balance().calls == 4
+
+
+def test_a_hook_at_the_start_spends_inside_the_turn_and_can_still_tag_it(seen):
+    async def screen(event: hooks.BeforeInvocationEvent):
+        await helper("Harmless").invoke_async("Screen it")
+        await call_model(ScriptedModel(["A memory"], model_id=HAIKU))
+        event.agent.trace_attributes["tenant"] = "acme"
+
+    seen.agent("Done", hooks=[screen])("Hello")
+
+    assert seen.turn.totals.cost_usd == seen.balance().cost_usd == ONE_CALL + 2 * HAIKU_CALL
+    assert (seen.turn.attributes, len(seen.turn.cycles)) == ({"tenant": "acme"}, 1)
+    assert seen.spans("invoke_agent Strands")[0].attributes["tenant"] == "acme"

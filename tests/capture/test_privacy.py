@@ -124,7 +124,7 @@ def nested(depth):
     ids=lambda value: type(value).__name__,
 )
 def test_content_is_capped_with_its_json_whole_and_no_half_of_a_secret(value):
-    text = Content(build_redactor([])).json(value)
+    text = Content([]).json(value)
 
     assert len(text.encode()) <= MAX_BYTES
     assert json.loads(text, parse_constant=pytest.fail)

@@ -45,7 +45,7 @@ QUESTION = [{"role": "user", "content": [{"text": "Hello"}]}]
 
 
 def impatient(retries):
-    return Config(read_timeout=0.3, retries={"total_max_attempts": retries + 1})
+    return Config(read_timeout=1, retries={"total_max_attempts": retries + 1})
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +158,7 @@ def test_a_stack_of_models_costs_what_was_served(seen, name):
     assert seen.spans("chat")[-1].name == f"chat {answer.model}"
 
 
+@pytest.mark.slow
 def test_attempts_that_timed_out_make_the_total_a_lower_bound(seen):
     with provider_server([replace(HI, hold=True)] * 2 + [HI]) as server:
         seen.agent(model=clients.bedrock(server, SONNET, boto_client_config=impatient(2)))("Hello")
@@ -181,7 +182,9 @@ def test_attempts_that_timed_out_make_the_total_a_lower_bound(seen):
 )
 def test_a_refused_attempt_is_free(seen, first, complete):
     with provider_server([first, HI]) as server:
-        seen.agent(model=clients.bedrock(server, SONNET, boto_client_config=impatient(1)))("Hello")
+        seen.agent(
+            model=clients.bedrock(server, SONNET, boto_client_config=Config(retries={"max_attempts": 1}))
+        )("Hello")
 
     assert (seen.balance().cost_usd, seen.balance().complete) == (ON_SONNET, complete)
 
@@ -436,7 +439,7 @@ def random_stack(chance, server, depth):
     def leaf():
         if (kind := chance.randrange(5)) < 2:
             return [clients.anthropic(server), clients.openai(server, "gpt-4.1")][kind]
-        config = impatient(chance.randrange(3)).merge(Config(read_timeout=1))
+        config = impatient(chance.randrange(3))
         model = clients.bedrock(server, chance.choice([HAIKU, SONNET]), boto_client_config=config)
         return switching_subclass(model, chance.choice([HAIKU, SONNET])) if kind == 2 else model
 

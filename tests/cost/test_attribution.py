@@ -3,8 +3,7 @@ from strands import tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 
 from harness.cost.attribution import InputSources, ModelInput
-from harness.cost.estimate import text_tokens
-from harness.cost.sizes import KnownParts
+from harness.cost.parts import KnownParts, text_tokens
 from harness.testing import Reply, Usage
 from tests.observed import echo
 

@@ -67,7 +67,7 @@ def test_a_sink_that_hangs_holds_up_no_turn(observe):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "priced"), [(Prices, "priced", False), (InputSources, "split", True)]
+    ("owner", "method", "priced"), [(Prices, "price_fields", False), (InputSources, "split", True)]
 )
 def test_a_failing_calculation_loses_no_token(observe, monkeypatch, caplog, owner, method, priced):
     seen = observe(strict=False)

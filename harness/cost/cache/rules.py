@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from harness.cost.names import split_name
+from harness.cost.price_list import split_name
 
 FIVE_MINUTES, ONE_HOUR = 300, 3600
 LOOKBACK = 20  # how many blocks before a cache point are searched for an entry

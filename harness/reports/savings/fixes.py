@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from harness.cost.cache.change import CHARACTERS_PER_TOKEN, Change
-from harness.cost.names import split_name
+from harness.cost.price_list import split_name
 from harness.reports.render import wording
 
 POINT_PROVIDERS = ("bedrock", "anthropic", "litellm")  # those whose Strands model sends cache points

@@ -21,7 +21,7 @@ from harness.cost.cache.prompt import (
 from harness.cost.cache.replay import Input, ReplayStep, Target, replay, steps_of
 from harness.cost.cache.rules import listed_rules, offers_an_hour, own_rules, usual_rules
 from harness.cost.cache.shapes import ShapeReader
-from harness.cost.names import split_name
+from harness.cost.price_list import split_name
 from harness.cost.repricing import rewritten
 from harness.errors import HarnessError
 from harness.records import MILLION, ModelCall, Rates, Turn, Usage
