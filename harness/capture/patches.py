@@ -79,13 +79,10 @@ def install(patches: Iterable[LibraryPatch], warn: Warn) -> None:
 
 def _apply(patch: LibraryPatch, warn: Warn, module: ModuleType) -> None:
     class_name, _, name = patch.name.rpartition(".")
-    try:
-        owner = getattr(module, class_name) if class_name else module
-        original = inspect.getattr_static(owner, name)
-    except AttributeError:
+    owner = getattr(module, class_name, None) if class_name else module
+    if not inspect.isfunction(original := inspect.getattr_static(owner, name, None)):
         warn(f"This {patch.module} has no {patch.name}, so some costs may go unseen. Upgrade the harness.")
-        return
-    if not isinstance(original, _Wrapped):  # one package may be installed under two names
+    elif not isinstance(original, _Wrapped):  # one package may be installed under two names
         setattr(owner, name, (_WrappedMethod if class_name else _Wrapped)(original, patch.wrapper))
 
 

@@ -21,15 +21,18 @@ class OpenStep:
         self.span = span
         self.start_ns = start_ns
         self.is_open = True
-        self.unread: list[Callable[[], None]] = []  # each records a direct request whose reply may be unread
+        self.unread: set[Callable[[], None]] = (
+            set()
+        )  # each records a direct request whose reply is not read yet
         ids = span.get_span_context()
         self.trace_id = f"{ids.trace_id:032x}"
         self.span_id = f"{ids.span_id:016x}"
         self._parent_id = f"{parent.span_id:016x}" if parent.is_valid else None
 
     def record_unread(self) -> None:
-        while self.unread:
-            self.unread.pop()()
+        for record in list(self.unread):
+            record()
+        self.unread.clear()
 
     def _end(self, end_ns: int | None = None) -> StepFields:
         self.is_open = False

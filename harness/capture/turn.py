@@ -69,6 +69,7 @@ class OpenTurn(OpenStep):
         self._outer_span = parent_span
         self._holder = parent_tool or parent
         self._metering: Metering = Metering(parent._metering if parent else None)
+        self._asides: dict[OpenTool, OpenTurn] = {}
         self._cycles: list[Cycle] = []
         self._call: tuple[OpenCall, OpenReply] | None = None
         self._awaited_model: str | None = None
@@ -160,6 +161,8 @@ class OpenTurn(OpenStep):
 
     def end_tool(self, tool: OpenTool, status: ToolStatus, error_type: str | None = None) -> None:
         tool.record_unread()
+        if aside := self._asides.pop(tool, None):
+            aside.close(ASIDE)
         self.tools.remove(tool)
         record = self.recorder.prices.priced_tool(tool.close(status, error_type))
         # A background tool can outlive its cycle, and even its turn.
@@ -174,7 +177,7 @@ class OpenTurn(OpenStep):
                 self.recorder.running.pop(self, None)
 
     def aside(self, start_ns: int | None = None, tool: OpenTool | None = None) -> OpenTurn:
-        """A place for work outside the turn's cycles: inside one of its tools, or after its end."""
+        """A new place for work outside the turn's cycles: inside one of its tools, or after its end."""
         is_nested = (tool or self).is_open
         origin = replace(self.origin, depth=self.origin.depth + 1) if is_nested else self.origin
         span = tool.span.get_span_context() if tool else self._parent_span(self)
@@ -182,6 +185,14 @@ class OpenTurn(OpenStep):
         return OpenTurn(
             self.recorder, origin, span, kind="aside", parent=parent, parent_tool=tool, start_ns=start_ns
         )
+
+    def holder_in(self, tool: OpenTool | None) -> OpenTurn | None:
+        """What takes the unobserved calls of this turn, or of one of its tools. None once that has ended."""
+        if tool and tool.is_open and tool not in self._asides:
+            self._asides[tool] = self.aside(tool.start_ns, tool)
+            self._asides[tool].next_cycle(tool.start_ns)
+        holder = self._asides.get(tool) if tool else self
+        return holder if holder and holder.is_open else None
 
     def cut_short(self) -> None:
         self.close("unfinished")

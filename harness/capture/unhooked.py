@@ -64,19 +64,21 @@ class UnhookedCall:
     def _record(self) -> None:
         if self._recorder.running.pop(self, self) is self:  # another thread came first
             return
-        reply, turn, tool = self.reply, self._scope.turn, self._scope.tool
-        if turn is None:
-            holder = Watch().open_turn(
-                self._recorder, "aside", NO_AGENT, reply.identity, start_ns=reply.start_ns
-            )
-        else:
-            holder = turn if turn.is_open and not tool else turn.aside(reply.start_ns, tool)
+        reply, (turn, tool, *_) = self.reply, self._scope
         outcome = (
             outcome_of(reply.error) if reply.error and not reply.stop_reason else (reply.stop_reason, None)
         )
-        holder.add_unobserved(self._billed.bills(), reply.start_ns, outcome)
-        if holder is not turn:
-            holder.close(ASIDE)
+        if turn and (holder := turn.holder_in(tool)):
+            holder.add_unobserved(self._billed.bills(), reply.start_ns, outcome)
+            return
+        if turn:
+            aside = turn.aside(reply.start_ns, tool)
+        else:
+            aside = Watch().open_turn(
+                self._recorder, "aside", NO_AGENT, reply.identity, start_ns=reply.start_ns
+            )
+        aside.add_unobserved(self._billed.bills(), reply.start_ns, outcome)
+        aside.close(ASIDE)
 
 
 class _MethodCall(UnhookedCall):

@@ -28,7 +28,7 @@ class _Hearing:
     def __init__(self, exchange: Exchange, direct: UnhookedCall | None) -> None:
         self._exchange = exchange
         self._direct = direct
-        self._scope = current_scope()
+        self._unread: set[Callable[[], None]] = set()
 
     @classmethod
     def of(cls, method: str, url: object, body: object, signature: object = "") -> "_Hearing | None":
@@ -78,8 +78,9 @@ class _Hearing:
             self.copy(body or b"")
             self.done()
             return False
-        if self._direct and (step := self._scope.tool or self._scope.turn):
-            step.unread.append(self._direct.end)  # its caller may never read to the end
+        if self._direct and (step := (scope := current_scope()).tool or scope.turn):
+            self._unread = step.unread  # its caller may never read to the end
+            self._unread.add(self._direct.end)
         return True
 
     def copy(self, piece: bytes) -> bytes:
@@ -90,6 +91,7 @@ class _Hearing:
 
     def done(self) -> None:
         if self._direct:
+            self._unread.discard(self._direct.end)
             self._direct.end()
 
 

@@ -138,6 +138,7 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
         Harness()
 
 
+@pytest.mark.slow
 def test_under_a_global_provider_there_is_one_lean_tree_and_other_agents_keep_strands_spans(python):
     done = python(
         GLOBAL_PROVIDER
@@ -169,6 +170,7 @@ print(json.dumps([tree(log.ended), "ada@" in "".join(span.to_json() for span in 
     assert not leaked
 
 
+@pytest.mark.slow
 def test_under_a_global_provider_a_timeout_leaves_no_span_open(python):
     done = python(
         GLOBAL_PROVIDER
@@ -186,6 +188,7 @@ print(len(log.started), len(log.ended))
     assert (done.stdout.split(), done.stderr) == (["4", "4"], "")
 
 
+@pytest.mark.slow
 def test_native_spans_keeps_strands_tree_and_the_ledger_points_into_it(python):
     done = python(
         GLOBAL_PROVIDER

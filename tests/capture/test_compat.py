@@ -68,6 +68,7 @@ def renamed_strands(folder, names):
     ],
     ids=lambda value: " ".join(value),
 )
+@pytest.mark.slow
 def test_without_a_private_name_the_books_and_budgets_go_on_and_a_warning_names_what_is_lost(
     python, tmp_path, names, lost
 ):

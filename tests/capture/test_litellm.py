@@ -33,6 +33,8 @@ from tests.providers import (
     provider_server,
 )
 
+pytestmark = pytest.mark.slow  # LiteLLM takes seconds to import
+
 ROUTES = {clients.anthropic: "anthropic", clients.gemini: "gemini", clients.bedrock: "bedrock/converse"}
 
 

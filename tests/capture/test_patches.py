@@ -120,3 +120,24 @@ def test_the_docs_list_every_patch():
     for patch in (*patches.ON_ATTACH, *patches.ON_ATTACH_ALL):
         assert set(patch.name.split(".")) <= listed
     assert set(patches.MODEL_METHODS) <= listed
+
+
+@pytest.mark.slow
+def test_nothing_is_patched_before_an_attach_and_no_library_is_imported_for_one(python):
+    done = python("""
+        import sys
+        from strands import Agent
+        from strands.models import BedrockModel
+
+        before = dict(vars(Agent)), dict(vars(BedrockModel))
+        from harness import Harness
+        from harness.testing import ScriptedModel
+
+        harness = Harness()
+        assert all(vars(BedrockModel)[name] is value for name, value in before[1].items())
+        assert all(vars(Agent)[name] is value for name, value in before[0].items())
+        Agent(model=ScriptedModel([]), hooks=[harness])
+        print(*{"genai_prices", "litellm", "strands.multiagent", "harness.capture.redact"} & set(sys.modules))
+    """)
+
+    assert done.stdout.split() == []

@@ -66,6 +66,7 @@ def right_cost(body, provider, flavor):
     )
 
 
+@pytest.mark.slow
 async def test_no_cost_is_both_wrong_and_certain_and_few_are_unknown():
     if not (path := clients.RECORDINGS / "usages.json").exists():
         pytest.skip("usages.json is not beside the checkout")

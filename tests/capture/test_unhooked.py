@@ -133,6 +133,7 @@ async def test_a_summary_by_anthropics_server_is_read_from_its_reply(seen):
     assert [call.cost_usd for call in seen.calls] == [Decimal("0.825"), Decimal("0.0075")]
 
 
+@pytest.mark.slow
 def test_a_remote_node_is_shown_and_makes_the_total_a_lower_bound(seen):
     with a2a_server(agent_with("From afar", name="far", description="Far away")) as url:
         builder = GraphBuilder()
@@ -163,6 +164,7 @@ def a2a_server(agent):
             thread.join()
 
 
+@pytest.mark.slow
 def test_exec_records_a_program_that_makes_no_agent_and_spend_after_an_answer(tmp_path):
     (program := tmp_path / "app.py").write_text(
         """
