@@ -77,9 +77,6 @@ class Reading:
             raise HarnessError(f"No turn {where} is selected. Loosen the filters: {self.filters.as_typed()}")
         return found, notes
 
-    def load(self, name: str) -> Selection:
-        return self.choose(name)[0]
-
 
 def is_baseline(name: str) -> bool:
     return name.lower().endswith(".json") or (Path(name).name != name and Path(name).is_file())

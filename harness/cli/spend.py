@@ -72,7 +72,7 @@ def command(
         raise HarnessError("--fail-above and --per-turn need something to compare with: --against previous.")
     ledger, keys, now_ns = open_ledger(), _keys(by), time.time_ns()
     query, selected = (
-        spend_query(ledger, filters, now_ns),
+        _query(ledger, filters, now_ns),
         replace(filters, since=None, until=None, mode=None),
     )
     change = None
@@ -118,7 +118,7 @@ def command(
         raise SystemExit(1)
 
 
-def spend_query(ledger: Ledger, filters: Filters, now_ns: int) -> Query:
+def _query(ledger: Ledger, filters: Filters, now_ns: int) -> Query:
     """The query of these filters, which by default is the live turns of the last 30 days."""
     query = filters.query(ledger)
     query = replace(query, mode=query.mode or "live")

@@ -93,9 +93,9 @@ class CostChange:
     def amount(self) -> Money:
         return self.known if self.comparable else self._signed(None)
 
-    def leading(self, *, volume: bool = True) -> list[Cause]:
+    def leading(self) -> list[Cause]:
         """The causes that pull the same way as all of them together, the largest first."""
-        counted = [one for one in self.causes if one.name != UNPRICED and (volume or one.name != VOLUME)]
+        counted = [one for one in self.causes if one.name != UNPRICED]
         way = sum(one.cost_usd for one in counted)
         return _largest_first(one for one in counted if one.cost_usd * way > 0)
 
@@ -112,7 +112,8 @@ class CostChange:
         table = Table(headings, title=title, subjects=listed)
         for one in listed:
             name = Cell(one.title, link=Link("cache") if one.name == "caching" else None, name=one.name)
-            cost, bar = self._signed(one.cost_usd), Bar(float(one.cost_usd / largest))
+            is_unknown = one.models and not one.cost_usd  # no known cost moved to or from those models
+            cost, bar = self._signed(None if is_unknown else one.cost_usd), Bar(float(one.cost_usd / largest))
             figures = (Cell(cost, "unsure"), "") if one.models else (cost, Cell(bar, tone_of(bar.amount)))
             table.rows.append((name, "" if one.tokens is None else More(one.tokens), *figures))
         if smaller:

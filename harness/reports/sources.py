@@ -55,19 +55,24 @@ Sources = Mapping[str, Source]
 
 def sources_in(steps: Iterable[Step]) -> dict[str, Source]:
     """Where the tokens and the money of these turns or calls went. The costs add up to theirs exactly."""
-    found: defaultdict[str, Source] = defaultdict(Source)
+    # Each part is a row of `Source`'s fields, with the cost as its amount and whether that is complete.
+    parts: defaultdict[str, list[tuple[int, Decimal, bool, int, Decimal, int]]] = defaultdict(list)
     for step in steps:
         for call in step.calls():
             rates, quantities = paid_rates(call), {charge.name: charge.quantity for charge in call.charges}
             for share in shares_of(call):
-                name, tokens, cost = share.name, share.input_tokens + share.output_tokens, share.cost_usd
+                tokens, cost = share.input_tokens + share.output_tokens, share.cost_usd
                 listed = rates.input * tokens / MILLION if rates and share.input_tokens else cost
-                money = Money(cost, call.cost_usd is not None)
-                found[name] += Source(tokens, money, tokens * bool(rates), listed, quantities.get(name, 0))
+                priced, quantity = tokens if rates else 0, quantities.get(share.name, 0)
+                parts[share.name].append((tokens, cost, call.cost_usd is not None, priced, listed, quantity))
         for charge in step.tool_charges():
-            money = Money.exactly(charge.cost_usd)
-            found[CHARGE_PREFIX + charge.name] += Source(0, money, 0, money.known, charge.quantity)
-    return dict(found)
+            cost, is_known = charge.cost_usd or Decimal(0), charge.cost_usd is not None
+            parts[CHARGE_PREFIX + charge.name].append((0, cost, is_known, 0, cost, charge.quantity))
+    found = {}
+    for name, rows in parts.items():
+        tokens, cost, known, priced, listed, quantity = (sum(column) for column in zip(*rows, strict=True))
+        found[name] = Source(tokens, Money(cost, known == len(rows)), priced, listed, quantity)
+    return found
 
 
 def title(source: str) -> str:

@@ -67,6 +67,16 @@ def test_a_group_that_moved_has_the_causes_that_its_own_report_gives(old_ledger)
         assert causes(mover) == causes(own) != {}
 
 
+@pytest.mark.parametrize("by", [(), ("--by", "tenant")])
+def test_causes_add_up_where_only_the_total_includes_pruned_turns(old_ledger, by):
+    traffic(1.7, 5, "gone")
+    traffic(1.2, 5)
+    traffic(NOW, 10, results=1000)
+    harness("prune", "--older-than", "36h")
+
+    assert causes(harness_json(*AGAINST, *by)) == {"tool:search": "0.02"}
+
+
 def test_users_who_come_and_go_are_no_change_in_volume(old_ledger):
     traffic(BEFORE, 8, users=list("abcdefgh"))
     traffic(NOW, 8, system=2000, users=list("abstuvwx"))

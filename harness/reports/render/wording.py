@@ -40,8 +40,8 @@ def moment(time_ns: int) -> str:
 
 
 def model_name(model: str) -> str:
-    """The name without Bedrock's region and vendor, which would fill a narrow column."""
-    return re.sub(r"^(?:[a-z-]+\.){1,2}(?=[a-z]+[-0-9].*[0-9])", "", model)
+    """The name without Bedrock's region, vendor and account, which would fill a narrow column."""
+    return re.sub(r"^(?:[a-z-]+\.){1,2}(?=[a-z]+[-0-9].*[0-9])", "", re.sub("^arn:(?:[^:]*:){4}", "", model))
 
 
 def short_id(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from harness.errors import HarnessError
-from harness.ledger import CHARGE_PREFIX, TIME_KEYS, TOOLS_MODEL, Group, Ledger, Query, canonical
+from harness.ledger import CHARGE_PREFIX, KEYS, TIME_KEYS, TOOLS_MODEL, Group, Ledger, Query, canonical
 from harness.records import Totals
 from harness.reports.change import UNPRICED, VOLUME, Cause, CostChange, added, split
 from harness.reports.money import PLACES, Money
@@ -112,30 +112,25 @@ def previous_period(query: Query, now_ns: int) -> Query:
 
 def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequence[str]) -> SpendChange:
     """Compares the traffic of `after` with `before`. With no key in `by`, it chooses the most telling one."""
-    against = before.query if isinstance(before, Saved) else before
-    by_label = before is against and against.where.get("label") != after.where.get("label")
+    old = before if isinstance(before, Saved) else _Stored(ledger, before)
+    new = _Stored(ledger, after, counts_asides=isinstance(old, Saved))
+    by_label = isinstance(old, _Stored) and old.query.where.get("label") != after.where.get("label")
     asked = [key for key in by if key not in TIME_KEYS and not (by_label and key == "label")]
-    new = _Stored(ledger, after, counts_asides=isinstance(before, Saved))
-    old: _Stored | Saved
-    if isinstance(before, Saved):
-        old, name = before, before.name
-        if asked and asked != before.keys:
-            raise HarnessError(f"{name} is not grouped by {','.join(asked)}. Save it with the same --by.")
-        shown = list(before.keys)
-        like = shown if all(one.sources for one in before.groups.values()) and not before.is_cut else []
+    if isinstance(old, Saved):
+        if asked and asked != old.keys:
+            raise HarnessError(f"{old.name} is not grouped by {','.join(asked)}. Save it with the same --by.")
+        name, shown = old.name, list(old.keys)
         unpriced = [] if old.whole.totals.calls_without_price else new.unpriced()
+        has_sources = all(one.sources for one in old.groups.values())
+        like = shown if has_sources and _groups_like_turns(shown, old, new) else []
     else:
-        old = _Stored(ledger, before)
-        name = f"label {', '.join(before.where['label'])}" if by_label else "the period before"
+        name = f"label {', '.join(old.query.where['label'])}" if by_label else "the period before"
         unpriced = sorted({*old.unpriced(), *new.unpriced()})
         telling = _telling_key(old, new, but=["label"] if by_label else [])
-        shown = asked or telling or ["agent", "model"]
+        shown, like = asked or telling or ["agent", "model"], []
         # One agent's model may have no price while the others' have.
-        keys = dict.fromkeys([*asked, *telling, *(["agent"] if unpriced else [])])
-        like = [
-            key for key in keys if all(len(side.portions([key])) < _GROUPS_COMPARED for side in (old, new))
-        ]
-    like = [key for key in like if canonical(key) not in UNLIKE_KEYS]
+        for tried in dict.fromkeys([*asked, *telling, *(["agent"] if unpriced else [])]):
+            like += [tried] if _groups_like_turns([*like, tried], old, new) else []
     what_if = bool(borrowed_prices(ledger, after))
 
     def move(key: Mapping[str, str], first: Portion, second: Portion, causes: Iterable[Cause]) -> Move:
@@ -152,7 +147,7 @@ def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequen
 
     pairs = _pooled(like, old.in_detail(like, unpriced), new.in_detail(like, unpriced))
     like_groups = [move(key, first, second, _causes(first, second, unpriced)) for key, first, second in pairs]
-    needs_sources = not (set(shown) <= set(like) or set(shown) & set(PART_KEYS))
+    needs_sources = asked and not (set(shown) <= set(like) or set(shown) & set(PART_KEYS))
     detailed = needs_sources and len(new.portions(shown)) <= GROUPS_WITH_SOURCES
     firsts, seconds = (
         side.in_detail(shown, unpriced) if detailed else side.portions(shown) for side in (old, new)
@@ -165,14 +160,17 @@ def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequen
     ]
     moves.sort(key=lambda one: (one.change.comparable, -abs(one.change.known.known)))
     return SpendChange(
-        against=against,
+        against=old.query,
         name=name,
         whole=move({}, old.whole, new.whole, causes_of({}, old.whole, new.whole)),
         moves=moves,
         like_groups=like_groups,
         unpriced=unpriced,
-        began_ns=None if by_label or isinstance(before, Saved) else _late_start(ledger, before),
-        notes=[*([] if by_label else [f"Compared with {name}, {period(against)}."]), *old.notes(name, shown)],
+        began_ns=None if by_label or isinstance(old, Saved) else _late_start(ledger, old.query),
+        notes=[
+            *([] if by_label else [f"Compared with {name}, {period(old.query)}."]),
+            *old.notes(name, shown),
+        ],
     )
 
 
@@ -257,6 +255,14 @@ class _Stored:
 _Pair = tuple[dict[str, str], Portion, Portion]
 
 
+def _groups_like_turns(keys: Sequence[str], *sides: _Stored | Saved) -> bool:
+    """Whether causes can be worked out by these keys. Groups that were cut off or pruned would not add up."""
+    return set(map(canonical, keys)).isdisjoint(UNLIKE_KEYS) and all(
+        sum(one.totals.known_cost for one in side.portions(keys).values()) == side.whole.totals.known_cost
+        for side in sides
+    )
+
+
 def _pooled(keys: Sequence[str], old: Mapping[Values, Portion], new: Mapping[Values, Portion]) -> list[_Pair]:
     """Each group with its portions. If many came and went, as users do, those are one group with no key."""
     went, came = old.keys() - new.keys(), new.keys() - old.keys()
@@ -287,10 +293,7 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         return abs(uneven) + abs((second.turns - first.turns * growth) * (own_mean - mean))
 
     is_small = before.turns + after.turns <= QUICK_TURNS
-    tags = [
-        f"tag:{tag}" if tag in (*UNLIKE_KEYS, *TIME_KEYS, "user", "agent", "label", "mode") else tag
-        for tag in ledger.tag_names()
-    ]
+    tags = [f"tag:{tag}" if canonical(tag) in KEYS else tag for tag in ledger.tag_names()]
     quick = [
         key
         for key in (*tags, "label", "agent", "user")
@@ -301,7 +304,8 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         pairs = _pooled([key], old.portions([key]), new.portions([key]))
         furthest = max((straying(*sides) for named, *sides in pairs if named), default=Decimal(0))
         # Among many groups, one strays by chance. A later key, as a rule a finer one, must tell clearly more.
-        if furthest > max(most * Decimal("1.1"), change / (20 if len(pairs) <= _MANY else 4)):
+        enough = max(most * Decimal("1.1"), change / (20 if len(pairs) <= _MANY else 4))
+        if furthest > enough and _groups_like_turns([key], old, new):
             best, most = [key], furthest
     return best
 
@@ -348,6 +352,5 @@ def _per_turn(old: Portion, new: Portion) -> list[Cause]:
 def _late_start(ledger: Ledger, before: Query) -> int | None:
     """When the ledger began, if it missed the start of the period."""
     began_ns = ledger.began_ns() or 0
-    return (
-        began_ns if began_ns - before.since_ns > _LATE_START * (before.until_ns - before.since_ns) else None
-    )
+    missed = (began_ns - before.since_ns) / max(before.until_ns - before.since_ns, 1)
+    return began_ns if missed > _LATE_START else None

@@ -144,7 +144,8 @@ def _for(key: Mapping[str, str]) -> str:
 def _why_unknown(change: SpendChange, move: Move) -> str:
     both = move.before.totals + move.after.totals
     if both.calls_without_price and change.unpriced:
-        return f"{wording.some(change.unpriced, 3)} {'has' if len(change.unpriced) == 1 else 'have'} no price"
+        names = wording.some([wording.model_name(model) for model in change.unpriced], 3)
+        return f"{names} {'has' if len(change.unpriced) == 1 else 'have'} no price"
     if both.pruned_turns:
         return "some turns have been pruned"
     return "some log lines are lost" if both.lost_lines else "some calls have no cost"

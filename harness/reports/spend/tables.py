@@ -52,13 +52,17 @@ def groups_table(found: Spend) -> Table:
     def share(group: Group) -> Percent:
         return Percent(size_of(group.totals, whole) / all_ if (all_ := size_of(whole, whole)) else None)
 
+    def mean_cost(group: Group) -> Money:
+        """That of the turns that are there: missing turns make a total a lower bound, but not a mean."""
+        return found.money(replace(group.totals, pruned_turns=0, lost_lines=0)) / group.turns
+
     columns = {column: get for key in found.by for column, get in name(key).items()}
     columns[Column(">turns", "turns")] = lambda group: group.turns
     figures: Getters[Group] = cells.totals_columns(lambda g: g.totals, lambda g: found.money(g.totals))
     for column, get in figures.items():
         if not (by_part and column.title == "cached"):  # a source's cached part is not known
             columns[column] = get
-    columns[Column(">a turn", optional=True)] = lambda g: found.money(g.totals) / g.turns
+    columns[Column(">a turn", optional=True)] = mean_cost
     columns |= {
         **cells.in_csv(mode=lambda _: found.query.mode),
         **_miss_columns(found),
@@ -83,7 +87,7 @@ def _miss_columns(found: Spend) -> Getters[Group]:
 
 def _score_columns(found: Spend) -> Getters[Group]:
     """The commonest scores for people, and all of them for CSV."""
-    overall = {} if set(found.by) & set(PART_KEYS) else found.scores_of(found.total)
+    overall = found.scores_of(found.total)
 
     def shown(name: str) -> Getters[Group]:
         def cell(group: Group) -> Cell:
@@ -96,8 +100,9 @@ def _score_columns(found: Spend) -> Getters[Group]:
     def mean(name: str) -> Getters[Group]:
         return {Column(None, f"score:{name}"): lambda g: getattr(found.scores_of(g).get(name), "mean", None)}
 
-    commonest = sorted(overall, key=lambda name: -overall[name].turns)[:_SCORES_SHOWN]
-    each = [*map(shown, commonest), *map(mean, sorted(found.scores_of(found.total)))]
+    listed = [name for name in overall if any(name in found.scores_of(group) for group in found.groups)]
+    commonest = sorted(listed, key=lambda name: -overall[name].turns)[:_SCORES_SHOWN]
+    each = [*map(shown, commonest), *map(mean, sorted(overall))]
     return {column: get for getters in each for column, get in getters.items()}
 
 
