@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 from harness.ledger import CHARGE_PREFIX, Group, paid_rates, shares_of, sources_of
 from harness.records import BASE_SOURCES, MILLION, ModelCall, Step
@@ -68,11 +69,12 @@ def sources_in(steps: Iterable[Step]) -> dict[str, Source]:
         for charge in step.tool_charges():
             cost, is_known = charge.cost_usd or Decimal(0), charge.cost_usd is not None
             parts[CHARGE_PREFIX + charge.name].append((0, cost, is_known, 0, cost, charge.quantity))
-    found = {}
-    for name, rows in parts.items():
-        tokens, cost, known, priced, listed, quantity = (sum(column) for column in zip(*rows, strict=True))
-        found[name] = Source(tokens, Money(cost, known == len(rows)), priced, listed, quantity)
-    return found
+    return {name: _added(*map(sum, zip(*rows, strict=True)), count=len(rows)) for name, rows in parts.items()}
+
+
+def _added(*sums: Any, count: int) -> Source:
+    tokens, cost, known, priced, listed, quantity = sums
+    return Source(tokens, Money(cost, known == count), priced, listed, quantity)
 
 
 def title(source: str) -> str:
