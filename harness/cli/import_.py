@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,7 @@ def command(
     logs = [open_source(one, since_ns, follow=follow) for one in sources if not _is_ledger(one)]
     ledger = open_ledger()
     prices_file = Path(given) if (given := prices or environment("prices")) else None
-    with ProgressLine(lambda: _so_far(importer)) as progress:
+    with closing(ProgressLine(lambda: _so_far(importer))) as progress:
         importer = Importer(
             ledger,
             label=label and name_text(label),
@@ -86,7 +86,10 @@ def command(
         notes.append("--prices fills in unknown costs of new turns. `harness reprice` changes recorded ones.")
     if not result.found_any:
         if not (follow or any(source.is_remote for source in logs) or since_ns):
-            raise HarnessError(" ".join([_NOTHING_FOUND, *notes]))
+            problem = (
+                "Nothing in the input could be used." if importer.reader.damaged_lines else _NOTHING_FOUND
+            )
+            raise HarnessError(" ".join([problem, *notes]))
         notes += [_NOTHING_FOUND] if importer.reader.characters else []
     if lost_lines := ledger.lost_lines(Query(since_ns=since_ns)):
         notes.append(
@@ -135,16 +138,11 @@ class ProgressLine:
                 )
                 self._said = text
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        """Wipes the line. It comes back with the next call."""
         if self._in_terminal and self._said:
             click.echo("\r\x1b[K", nl=False, err=True)
             self._said = ""
-
-    def __enter__(self) -> "ProgressLine":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.clear()
 
 
 def _is_ledger(source: str) -> bool:
@@ -175,7 +173,7 @@ def _follow(importer: "Importer", sources: Sequence["LogSource"], progress: Prog
         except HarnessError as error:
             if not has_worked:
                 raise
-            progress.clear()
+            progress.close()
             pause = max(pause, 10)
             click.echo(printable(f"{error} Trying again in {pause:.0f} s."), err=True)
         progress()
@@ -192,8 +190,8 @@ def _document(importer: "Importer") -> dict[str, object]:
     result = importer.result
     return {
         "runs": [
-            {"id": run.id, "label": run.label, "turns": turns, **documents.spend(totals)}
-            for run, turns, totals in result.runs.values()
+            {"id": one.run.id, "label": one.run.label, "turns": one.turns, **documents.spend(one.totals)}
+            for one in result.runs.values()
         ],
         "known_spans": result.known_spans,
         "known_turns": result.known_turns,
@@ -208,8 +206,10 @@ def _summary(result: "Imported") -> list[str]:
         said = [_added(result.turns, plural(len(result.runs), "run"), totals)]
     else:
         said = [
-            _added(turns, f"run {run.id} ({run.label})" if run.label else f"run {run.id}", totals)
-            for run, turns, totals in result.runs.values()
+            _added(
+                one.turns, f"run {one.run.id}" + (f" ({one.run.label})" if one.run.label else ""), one.totals
+            )
+            for one in result.runs.values()
         ]
     known = ((result.known_spans, "span"), (result.known_turns, "turn"))
     said += [f"The ledger already had {plural(count, noun)} of the input." for count, noun in known if count]

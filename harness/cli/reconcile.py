@@ -1,5 +1,6 @@
 """`harness reconcile`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,9 +58,11 @@ def command(
     sources = [open_source(one, since_ns, until_ns) for one in logs]
     ledger, price_list = open_ledger(), Prices(prices or environment("prices"))
     result = Reconciliation()
-    with ProgressLine(
-        lambda: f"{reader.characters / 2**20:,.0f} MB read, {plural(result.logged.calls, 'call')} compared"
-    ) as progress:
+
+    def so_far() -> str:
+        return f"{reader.characters / 2**20:,.0f} MB read, {plural(result.logged.calls, 'call')} compared"
+
+    with closing(ProgressLine(so_far)) as progress:
         reader = LogReader(LOG_MARKS, progress)
         reconcile(ledger, logged_calls(sources, reader), price_list, result, progress)
     if not result.periods:

@@ -1,7 +1,6 @@
 """Reads a CloudWatch log group, or the objects under a prefix in S3."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -15,7 +14,7 @@ from harness._text import one_line
 from harness.errors import HarnessError
 from harness.ledger import END_OF_TIME
 from harness.traces.documents import LogText
-from harness.traces.sources import LATE_NS, LogSource, decoded
+from harness.traces.sources import LogSource, decoded
 
 # CloudWatch allows a few requests a second. Standard mode backs off from throttling, for up to 20 s a time.
 _CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10)
@@ -43,7 +42,6 @@ class _AwsSource(LogSource):
         return boto3.Session().client(self.service, region_name=self._region, config=_CONFIG)
 
     def read(self) -> Iterator[LogText]:
-        self._remember_from_ns = time.time_ns() - LATE_NS
         with self._explained():
             yield from super().read()
         self._recent = {key: time_ns for key, time_ns in self._recent.items() if time_ns >= self.since_ns}
@@ -52,7 +50,7 @@ class _AwsSource(LogSource):
         """The text, unless an earlier read gave it."""
         if key not in self._recent and time_ns >= self.since_ns:
             yield text
-            if time_ns >= self._remember_from_ns:
+            if time_ns >= self._next_since_ns:
                 self._recent[key] = time_ns
 
     @contextmanager

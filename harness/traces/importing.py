@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,6 +87,8 @@ class Importer:
                     self._count(running.popleft().result())
             for future in running:
                 self._count(future.result())
+        except BrokenExecutor:
+            raise HarnessError("A helper process was killed, perhaps for memory. Import again.") from None
         finally:
             if pool:
                 pool.shutdown(cancel_futures=True)
@@ -121,8 +123,7 @@ class Importer:
         merged = merge(
             self._ledger, other, lambda run, turn: (store.labelled(run), store.filled_in(turn, result))
         )
-        for added in merged.runs.values():
-            result.add_run(added.run, added.turns, added.totals)
+        result.add_runs(merged.runs.values())
         result.known_turns += merged.known_turns
         result.found_any = True
         return merged.pruned_turns

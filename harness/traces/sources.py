@@ -43,11 +43,12 @@ class LogSource:
         self.name = name  # also that of its cursor in the ledger
         self.since_ns, self.until_ns = 0, END_OF_TIME
         self.has_ended = False
+        self._next_since_ns = 0
 
     def read(self) -> Iterator[LogText]:
-        next_since_ns = max(self.since_ns, time.time_ns() - LATE_NS)
+        self._next_since_ns = max(self.since_ns, time.time_ns() - LATE_NS)
         yield from self._texts()
-        self.since_ns = next_since_ns
+        self.since_ns = self._next_since_ns
 
     def _texts(self) -> Iterator[LogText]:
         raise NotImplementedError

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,46 +18,35 @@ from harness import lines
 from harness._settings import LedgerLocation
 from harness.cost.prices import Prices
 from harness.cost.repricing import repriced, rewritten
-from harness.ledger import Arrival, Ledger, LinePart
-from harness.records import ModelCall, Run, Score, Totals, Turn
+from harness.ledger import Arrival, Ledger, LinePart, RunSummary
+from harness.records import ModelCall, Run, Score, Turn
 
 HELPERS = 2
 
 _BATCH_BYTES = 16 * 2**20  # of unpacked records, which can be a thousand times the size of their lines
 
 
-class AddedToRun(NamedTuple):
-    run: Run
-    turns: int
-    totals: Totals
-
-
 @dataclass
 class Stored:
     """What became of some turns and scores."""
 
-    runs: dict[str, AddedToRun] = field(default_factory=dict)  # the new turns, by run id
+    runs: dict[str, RunSummary] = field(default_factory=dict)  # the new turns, by run id
     turns: int = 0
     known_turns: int = 0
     scores: int = 0
     unpriced: set[str] = field(default_factory=set)  # a message for each model
 
-    def add_run(self, run: Run, turns: int, totals: Totals) -> None:
-        before = self.runs.get(run.id)
-        self.runs[run.id] = (
-            AddedToRun(before.run, before.turns + turns, before.totals + totals)
-            if before
-            else AddedToRun(run, turns, totals)
-        )
-        self.turns += turns
+    def add_runs(self, runs: Iterable[RunSummary]) -> None:
+        for new in runs:
+            self.runs[new.run.id] = self.runs[new.run.id] + new if new.run.id in self.runs else new
+            self.turns += new.turns
 
     def add_turns(self, turns: Iterable[tuple[Run, Turn]]) -> None:
-        for run, turn in turns:
-            self.add_run(run, 1, turn.totals)
+        by_run = groupby(turns, key=lambda pair: pair[0])
+        self.add_runs(RunSummary(run=run).plus(turn for _, turn in pairs) for run, pairs in by_run)
 
     def add(self, other: "Stored") -> None:
-        for added in other.runs.values():
-            self.add_run(*added)
+        self.add_runs(other.runs.values())
         self.known_turns += other.known_turns
         self.scores += other.scores
         self.unpriced |= other.unpriced
