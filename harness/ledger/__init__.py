@@ -2,16 +2,7 @@
 
 from harness.ledger.arrivals import Arrival, LinePart
 from harness.ledger.database import Unavailable
-from harness.ledger.entry import (
-    CHARGE_PREFIX,
-    CostShare,
-    paid_rates,
-    resent_cost,
-    shares_of,
-    shares_of_charges,
-    sources_of,
-    token_types_of,
-)
+from harness.ledger.entry import CHARGE_PREFIX, paid_rates, resent_cost, shares_of, sources_of
 from harness.ledger.listing import TurnRow, TurnSort
 from harness.ledger.query import (
     END_OF_TIME,
@@ -27,13 +18,12 @@ from harness.ledger.query import (
 from harness.ledger.runs import RunSort, RunSummary
 from harness.ledger.schema import round_down, round_up
 from harness.ledger.store import Ledger, merge
-from harness.ledger.sums import Activity, Group, ScoreSum, ToolSum
+from harness.ledger.sums import Activity, Group, ScoreSum
 from harness.signals.measurements import TOOLS_MODEL
 
 __all__ = [
     "CHARGE_PREFIX", "END_OF_TIME", "FINE_STOP_REASONS", "KEYS", "TIME_KEYS", "TOOLS_MODEL", "Account",
-    "Activity", "Arrival", "CostShare", "Group", "Ledger", "LinePart", "Query", "RunSort", "RunSummary",
-    "ScoreSum", "ScoreTest", "ToolSum", "TurnRow", "TurnSort", "Unavailable", "bounds_of", "canonical",
-    "merge", "paid_rates", "resent_cost", "round_down", "round_up", "shares_of", "shares_of_charges",
-    "sources_of", "token_types_of",
+    "Activity", "Arrival", "Group", "Ledger", "LinePart", "Query", "RunSort", "RunSummary", "ScoreSum",
+    "ScoreTest", "TurnRow", "TurnSort", "Unavailable", "bounds_of", "canonical", "merge", "paid_rates",
+    "resent_cost", "round_down", "round_up", "shares_of", "sources_of",
 ]  # fmt: skip

@@ -6,18 +6,20 @@ lines may never be written, so they are not lost, and the gap's `until_ns` is 0.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness._text import printable
 from harness.ledger import writes
-from harness.ledger.database import Database, among
+from harness.ledger.database import Database
 from harness.ledger.entry import TurnEntry, steps_of
 from harness.ledger.listing import seqs_in_traces, stored_turns
 from harness.ledger.query import END_OF_TIME
-from harness.ledger.schema import GAPS, HOUR_NS, LINE_PARTS, Cells, cell
-from harness.records import Run, Score, Turn
+from harness.ledger.schema import CURSORS, GAPS, HOUR_NS, LINE_PARTS, SCORES, Cells, cell
+from harness.records import Run, Score, Step, Turn
+from harness.signals.measurements import measure_score
+from harness.signals.tally import Tally
 
 _LONGEST_TURN_NS = HOUR_NS  # a line is written as its turn ends, and the turn belongs to its start
 
@@ -44,81 +46,98 @@ class LinePart(NamedTuple):
     data: str
 
 
+class _Gap(NamedTuple):
+    """A row of `gaps`: some missing lines, and the time and run of their turns."""
+
+    writer: str
+    first_line: int = 1
+    last_line: int = END_OF_TIME
+    since_ns: int = 0
+    until_ns: int = 0
+    run_id: str = ""
+    label: str = ""
+
+    def around(self, line: Arrival) -> tuple["_Gap", "_Gap"]:
+        """What is left before and after one of its lines. A line that is not whole stays in the first."""
+        earliest_ns = max(line.time_ns - _LONGEST_TURN_NS, 1)
+        if line.record:
+            last, written_ns, began_ns = (
+                line.number - 1,
+                line.previous_ns or line.time_ns,
+                line.run.started_ns,
+            )
+        else:
+            last, written_ns, began_ns = line.number, line.time_ns, earliest_ns if line.number == 1 else 0
+        since_ns = self.since_ns or max(min(began_ns, written_ns - _LONGEST_TURN_NS), 0)
+        until_ns = written_ns + 10**6  # a line's time is rounded down to milliseconds
+        before = _Gap(
+            self.writer, self.first_line, last, since_ns, until_ns, cell(line.run.id), cell(line.run.label)
+        )
+        return before, self._replace(first_line=line.number + 1, since_ns=earliest_ns)
+
+
 class _Gaps:
     """Some writers' gaps, in order."""
 
     def __init__(self, db: Database, writers: Collection[str]) -> None:
-        self.of: dict[str, list[Cells]] = defaultdict(list)
-        for gap in sorted(db.select_among(GAPS.columns, "FROM gaps WHERE writer", writers), key=_first_line):
-            self.of[gap["writer"]].append(gap)
-        unopened = {
-            "first_line": 1,
-            "last_line": END_OF_TIME,
-            "since_ns": 0,
-            "until_ns": 0,
-            "run_id": "",
-            "label": "",
-        }
-        self.of |= {writer: [unopened | {"writer": writer}] for writer in writers if writer not in self.of}
+        self.of: dict[str, list[_Gap]] = defaultdict(list)
+        for gap in sorted(
+            _Gap(**row) for row in db.select_among(GAPS.columns, "FROM gaps WHERE writer", writers)
+        ):
+            self.of[gap.writer].append(gap)
+        self.of |= {writer: [_Gap(writer)] for writer in writers if writer not in self.of}
 
     def place(self, writer: str, number: int) -> int | None:
         """The index of the gap that this line is in, or None if it has arrived."""
-        index = bisect_right(self.of[writer], number, key=_first_line) - 1
-        return index if index >= 0 and number <= self.of[writer][index]["last_line"] else None
+        index = bisect_right(self.of[writer], number, key=lambda gap: gap.first_line) - 1
+        return index if index >= 0 and number <= self.of[writer][index].last_line else None
 
-    def split(self, arrival: Arrival) -> bool:
-        """Takes a line out of its gap, and returns whether it was in one. A line that is not whole stays."""
-        writer, number, whole = cell(arrival.writer), arrival.number, arrival.record is not None
-        if (index := self.place(writer, number)) is None:
-            return False
-        gap = self.of[writer][index]
-        before: Cells = gap | {
-            "last_line": number - whole,
-            "until_ns": ((whole and arrival.previous_ns) or arrival.time_ns)
-            + 10**6,  # lines keep milliseconds
-            **{"run_id": cell(arrival.run.id), "label": cell(arrival.run.label)},
-        }
-        after: Cells = gap | {
-            "first_line": number + 1,
-            "since_ns": max(arrival.time_ns - _LONGEST_TURN_NS, 0),
-        }
-        self.of[writer][index : index + 1] = [
-            one for one in (before, after) if one["first_line"] <= one["last_line"]
-        ]
-        return True
+    def split(self, line: Arrival) -> bool:
+        """Splits the gap that a line is in, and returns whether it was in one."""
+        gaps, index = self.of[cell(line.writer)], self.place(cell(line.writer), line.number)
+        if index is not None:
+            gaps[index : index + 1] = [
+                gap for gap in gaps[index].around(line) if gap.first_line <= gap.last_line
+            ]
+        return index is not None
+
+    def save(self, db: Database) -> None:
+        db.delete_among(GAPS, "writer", self.of)
+        db.insert(GAPS, [gap._asdict() for gaps in self.of.values() for gap in gaps])
 
 
-def _first_line(gap: Cells) -> int:
-    return int(gap["first_line"])
-
-
-def check_in(db: Database, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """Notes that these lines exist or have arrived, and returns those that had not arrived before."""
-    gaps = _Gaps(db, writers := {cell(arrival.writer) for arrival in arrivals})
-    new = [arrival for arrival in arrivals if gaps.split(arrival)]
-    db.delete_among(GAPS, "writer", writers)
-    db.insert(GAPS, [gap for some in gaps.of.values() for gap in some])
+def check_in(db: Database, arrivals: Sequence[Arrival], cursors: Mapping[str, str]) -> None:
+    """Notes that these lines exist or have arrived, and counts each new score in the metrics."""
+    gaps, scores = _Gaps(db, writers := {cell(arrival.writer) for arrival in arrivals}), Tally()
+    for arrival in arrivals:
+        if gaps.split(arrival) and isinstance(arrival.record, Score):
+            scores.add([measure_score(arrival.run.label, arrival.record)])
+    writes.add_to_counters(db, scores)
+    db.replace(CURSORS, [{"name": cell(name), "text": text} for name, text in cursors.items()])
+    gaps.save(db)
     waiting = db.select_among(["writer", "line"], "FROM line_parts WHERE writer", writers)
     for writer, line in {(row["writer"], row["line"]) for row in waiting}:
         if gaps.place(writer, line) is None:
             db.run("DELETE FROM line_parts WHERE writer = ? AND line = ?", [writer, line])
-    return new
 
 
-def add_gaps(db: Database, gaps: Sequence[Cells]) -> None:
+def cursor(db: Database, name: str) -> str | None:
+    """The text that `check_in` last stored under this name."""
+    text: str | None = db.one("SELECT text FROM cursors WHERE name = ?", [cell(name)])
+    return text
+
+
+def add_gaps(db: Database, rows: Sequence[Cells]) -> None:
     """Adds another ledger's gaps. A line stays missing only if both ledgers lack it."""
-    ours = _Gaps(db, writers := {gap["writer"] for gap in gaps})
-    both = [
-        (theirs if theirs["until_ns"] else own)
-        | {
-            "first_line": max(own["first_line"], theirs["first_line"]),
-            "last_line": min(own["last_line"], theirs["last_line"]),
-        }
-        for theirs in gaps
-        for own in ours.of[theirs["writer"]]
-    ]
-    db.delete_among(GAPS, "writer", writers)
-    db.insert(GAPS, [gap for gap in both if gap["first_line"] <= gap["last_line"]])
+    gaps = _Gaps(db, {row["writer"] for row in rows})
+    ours, gaps.of = gaps.of, {writer: [] for writer in gaps.of}
+    for theirs in (_Gap(**row) for row in rows):
+        for own in ours[theirs.writer]:
+            first, last = max(own.first_line, theirs.first_line), min(own.last_line, theirs.last_line)
+            if first <= last:
+                known = theirs if theirs.until_ns else own
+                gaps.of[own.writer].append(known._replace(first_line=first, last_line=last))
+    gaps.save(db)
 
 
 def keep_parts(db: Database, parts: Sequence[LinePart]) -> dict[tuple[str, int], list[str]]:
@@ -131,12 +150,9 @@ def keep_parts(db: Database, parts: Sequence[LinePart]) -> dict[tuple[str, int],
     )
     db.insert(LINE_PARTS, rows, "ON CONFLICT DO NOTHING")
     whole = {}
+    kept = "FROM line_parts WHERE writer = ? AND line = ? AND parts = ?"
     for writer, number, count in {(part.writer, part.number, part.parts) for part in parts}:
-        kept, values = (
-            "FROM line_parts WHERE writer = ? AND line = ? AND parts = ?",
-            [cell(writer), number, count],
-        )
-        if db.one(f"SELECT count(*) {kept}", values) == count:
+        if db.one(f"SELECT count(*) {kept}", values := [cell(writer), number, count]) == count:
             whole[writer, number] = [text for (text,) in db.run(f"SELECT text {kept} ORDER BY part", values)]
     return whole
 
@@ -148,38 +164,23 @@ def remove_copies_from_spans(db: Database, entries: Iterable[TurnEntry]) -> set[
     """
     if not db.state.has_turns_from_spans:
         return set()
-    turns = [entry.turn for entry in entries]
-    marks = {mark: turn for turn in turns for mark in _marks(turn)}
-    stored = stored_turns(db, seqs_in_traces(db, {trace_id for trace_id, _ in marks}))
-    copies = {
-        one: turn
-        for one in stored
-        if one.from_spans
-        for mark in _marks(one.turn)
-        if (turn := marks.get(mark))
-    }
-    if not copies:
-        return set()
-    scores = [
-        row | {"turn_id": turn.span_id}
-        for one, turn in copies.items()
-        for row in writes.scores_of(db, [one.seq])
-    ]
-    writes.replace_turns(db, list(copies), {})
-    db.run(f"DELETE FROM scores WHERE seq {among([one.seq for one in copies])}")
-    writes.add_scores(db, scores)
-    counted = {mark for one in copies for mark in _marks(one.turn)}
-    return {span_id for turn in copies.values() for span_id in _counted_steps(turn, counted)}
+    marks = {mark: (entry.turn, step) for entry in entries for mark, step in _marks(entry.turn)}
+    copies, scores, counted = [], [], set()
+    for stored in stored_turns(db, seqs_in_traces(db, {trace_id for trace_id, _ in marks})):
+        if stored.from_spans and (
+            shared := [marks[mark] for mark, _ in _marks(stored.turn) if mark in marks]
+        ):
+            copies.append(stored)
+            scores += [row | {"turn_id": shared[0][0].span_id} for row in writes.scores_of(db, [stored.seq])]
+            counted |= {step.span_id for _, step in shared}
+    if copies:
+        writes.replace_turns(db, copies, {})
+        db.delete_among(SCORES, "seq", [copy.seq for copy in copies])
+        writes.add_scores(db, scores)
+    return counted
 
 
-def _marks(turn: Turn) -> set[tuple[str, str]]:
-    """What shows that two turns are one: with its trace, each step's span id and each call's request id."""
-    requests = {(call.trace_id, call.request_id) for call in turn.calls() if call.request_id}
-    return requests | {(step.trace_id, step.span_id) for step in steps_of(turn.walk())}
-
-
-def _counted_steps(turn: Turn, counted: set[tuple[str, str]]) -> set[str]:
-    requests = {call.span_id for call in turn.calls() if (call.trace_id, call.request_id) in counted}
-    return requests | {
-        step.span_id for step in steps_of(turn.walk()) if (step.trace_id, step.span_id) in counted
-    }
+def _marks(turn: Turn) -> Iterator[tuple[tuple[str, str], Step]]:
+    """Each step, with what shows that another is the same: in one trace, its span id or its request id."""
+    yield from (((step.trace_id, step.span_id), step) for step in steps_of(turn.walk()))
+    yield from (((call.trace_id, call.request_id), call) for call in turn.calls() if call.request_id)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from harness.errors import HarnessError
 from harness.ledger import runs, schema
 from harness.ledger.conditions import conditions
 from harness.ledger.database import Database, among, batches, slots
-from harness.ledger.query import Query
+from harness.ledger.query import END_OF_TIME, Query
 from harness.ledger.schema import INCOMPLETE, TURNS, cell, read_totals
 from harness.ledger.sums import Spending
 from harness.records import Mode, Run, Totals, Turn
@@ -63,106 +64,120 @@ class StoredTurn(NamedTuple):
         return schema.turn_from_json(schema.decompress(self.record))
 
 
-class Listing:
-    """One query's turns."""
-
-    def __init__(self, db: Database, query: Query) -> None:
-        self._db, self._query = db, query
-        self._where = conditions(query, db.state)
-
-    def rows(self, sort: TurnSort, descending: bool, offset: int, limit: int) -> list[TurnRow]:
-        db, values = self._db, [*self._where.values]
-        spending = Spending(db, self._query)
-        columns = _ORDER[sort]
-        if sort == "cost" and spending.selects_parts:
-            cost, its_values = spending.cost_of("listed.seq")
-            columns, values = (INCOMPLETE, cost), values + its_values
-        order = ", ".join(f"{column} {'DESC' if descending else 'ASC'}" for column in (*columns, "seq"))
-        listed = f"FROM (SELECT * FROM turns t WHERE {self._where}) listed ORDER BY {order} LIMIT ? OFFSET ?"
-        rows = db.select(TURNS.columns, listed, [*values, limit, offset])
-        seqs, failed = [row["seq"] for row in rows], defaultdict(set)
-        for row in db.select_among(["seq", "tool"], "FROM tool_calls WHERE status = 'error' AND seq", seqs):
-            failed[row["seq"]].add(row["tool"])
-        scored = _scores(db, seqs)
-        selected = spending.of_turns(seqs) if spending.selects_parts else None
-        return [
-            TurnRow(
-                **{name: row[name] for name in TurnRow.__match_args__ if name in row},
-                user=row["user_id"],
-                totals=(totals := read_totals(row)),
-                selected=totals if selected is None else selected.get(row["seq"], Totals()),
-                seconds=row["duration_ns"] / 1e9,
-                failed_tools=sorted(failed[row["seq"]]),
-                scores=scored.get(row["seq"], {}).get("scores", {}),
-            )
-            for row in rows
-        ]
-
-    def places(self, after: tuple[int, int], offset: int, limit: int) -> list[tuple[int, int]]:
-        """The start and seq of the turns after a place, in time order."""
-        later = "AND t.start_ns >= ? AND (t.start_ns > ? OR t.seq > ?) ORDER BY 1, 2 LIMIT ? OFFSET ?"
-        return self._run("start_ns, seq", later, after[0], *after, limit, offset)
-
-    def sample(self, most: int) -> list[int]:
-        """The seqs of whole conversations, of up to `most` turns in all, in time order.
-
-        The choice is spread evenly, and is the same each time. If no conversation fits, one's start is taken.
-        """
-        # Multiplying by this constant scatters consecutive numbers evenly.
-        scattered = "GROUP BY 1 ORDER BY min(seq) * 40503 % 65521, min(seq) LIMIT ?"
-        found = self._run("conversation || '', count(*)", scattered, most)
-        chosen, room = [], most
-        for conversation, size in found:
-            if size <= room:
-                chosen.append(conversation)
-                room -= size
-        places = []
-        for some in batches(chosen or [conversation for conversation, _ in found[:1]], 5000):
-            rest = f"AND conversation IN ({slots(some)}) ORDER BY 1, 2 LIMIT ?"
-            places += self._run("start_ns, seq", rest, *some, most)
-        return [seq for _, seq in sorted(places)]
-
-    def numbers(self, turns: Iterable[Turn]) -> dict[str, int]:
-        """Each turn's place in time order, from 1, by span id. The index is read once, in stretches."""
-        found: dict[str, int] = {}
-        before = counted_until = 0
-        for start_ns in sorted({turn.start_ns for turn in turns}):
-            ((count,),) = self._run(
-                "count(*)", f"AND {self._start} >= ? AND {self._start} < ?", counted_until, start_ns
-            )
-            tied = self._run("span_id", "AND start_ns = ? ORDER BY seq", start_ns)
-            before, counted_until = before + count, start_ns
-            found |= {span_id: number for number, (span_id,) in enumerate(tied, start=before + 1)}
-        return found
-
-    def neighbours(self, start_ns: int, seq: int) -> list[tuple[str, str] | None]:
-        """The run id and span id of the turns just before and just after a place."""
-        found = []
-        for side, order in (("<", "DESC"), (">", "ASC")):
-            rest = (
-                f"AND ({self._start}, seq) {side} (?, ?) ORDER BY {self._start} {order}, seq {order} LIMIT 1"
-            )
-            found.append(next(iter(self._run("run_id, span_id", rest, start_ns, seq)), None))
-        return found
-
-    def conversations(self, start: str) -> list[str]:
-        """Up to two of the conversations whose ids start this way."""
-        # SQLite can use the index for a range. PostgreSQL's order depends on its locale.
-        test, value = (
-            ("BETWEEN ? AND ? || char(1114111)", [start] * 2) if self._db.is_sqlite else ("^@ ?", [start])
+def list_turns(
+    db: Database,
+    query: Query,
+    *,
+    sort: TurnSort = "started",
+    descending: bool = True,
+    offset: int = 0,
+    limit: int = 50,
+) -> list[TurnRow]:
+    """One page of the query's turns. The sort by cost is by that of the selected calls."""
+    where, spending, columns = conditions(query, db.state), Spending(db, query), _ORDER[sort]
+    values = where.values
+    if sort == "cost" and spending.selects_parts:
+        cost, its_values = spending.cost_of("listed.seq")
+        columns, values = (INCOMPLETE, cost), values + its_values
+    order = ", ".join(f"{column} {'DESC' if descending else 'ASC'}" for column in (*columns, "seq"))
+    listed = f"FROM (SELECT * FROM turns t WHERE {where}) listed ORDER BY {order} LIMIT ? OFFSET ?"
+    rows = db.select(TURNS.columns, listed, [*values, min(limit, END_OF_TIME), min(offset, END_OF_TIME)])
+    seqs, failed = [row["seq"] for row in rows], defaultdict(set)
+    for row in db.select_among(["seq", "tool"], "FROM tool_calls WHERE status = 'error' AND seq", seqs):
+        failed[row["seq"]].add(row["tool"])
+    scored, selected = _scores(db, seqs), spending.of_turns(seqs) if spending.selects_parts else None
+    return [
+        TurnRow(
+            **{name: row[name] for name in TurnRow.__match_args__ if name in row},
+            user=row["user_id"],
+            totals=(totals := read_totals(row)),
+            selected=totals if selected is None else selected.get(row["seq"], Totals()),
+            seconds=row["duration_ns"] / 1e9,
+            failed_tools=sorted(failed[row["seq"]]),
+            scores=scored.get(row["seq"], {}).get("scores", {}),
         )
-        return [
-            one for (one,) in self._run("DISTINCT conversation", f"AND conversation {test} LIMIT 2", *value)
-        ]
+        for row in rows
+    ]
 
-    @property
-    def _start(self) -> str:
-        """The start's column. With `+ 0`, SQLite uses a conversation's index and not the one by time."""
-        return "start_ns + 0" if "conversation" in self._query.where else "start_ns"
 
-    def _run(self, columns: str, rest: str, *values: object) -> list[Any]:
-        sql = f"SELECT {columns} FROM turns t WHERE {self._where} {rest}"
-        return self._db.run(sql, [*self._where.values, *values])
+def find_turn(db: Database, turn_id: str) -> tuple[Run, Turn] | None:
+    """The turn with this span id, or the latest one with this trace id. The id's start will do."""
+    start = turn_id.strip().lower()
+    rows = list_turns(db, Query(turn_id=start)) if start else []
+    if len({row.trace_id if row.trace_id.startswith(start) else row.span_id for row in rows}) > 1:
+        raise HarnessError(f"Several turns' ids start with {turn_id!r}. Give more of the id.")
+    return scored_turns(db, [rows[0].seq])[0] if rows else None
+
+
+def places_after(
+    db: Database, query: Query, place: tuple[int, int], offset: int, limit: int
+) -> list[tuple[int, int]]:
+    """The start and seq of the turns after a place, in time order."""
+    start_ns, seq = place
+    later = "AND t.start_ns >= ? AND (t.start_ns > ? OR t.seq > ?) ORDER BY 1, 2 LIMIT ? OFFSET ?"
+    return _select(db, query, "start_ns, seq", later, start_ns, start_ns, seq, limit, offset)
+
+
+def sample(db: Database, query: Query, most: int) -> list[int]:
+    """The seqs of whole conversations, of up to `most` turns in all, in time order.
+
+    The choice is spread evenly, and is the same each time. If no conversation fits, one's start is taken.
+    """
+    # Multiplying by this constant scatters consecutive numbers evenly.
+    scattered = "GROUP BY 1 ORDER BY min(seq) * 40503 % 65521, min(seq) LIMIT ?"
+    found = _select(db, query, "conversation || '', count(*)", scattered, most)
+    chosen, room = [], most
+    for conversation, size in found:
+        if size <= room:
+            chosen.append(conversation)
+            room -= size
+    places = []
+    for some in batches(chosen or [conversation for conversation, _ in found[:1]], 5000):
+        rest = f"AND conversation IN ({slots(some)}) ORDER BY 1, 2 LIMIT ?"
+        places += _select(db, query, "start_ns, seq", rest, *some, most)
+    return [seq for _, seq in sorted(places)]
+
+
+def numbers(db: Database, query: Query, turns: Iterable[Turn]) -> dict[str, int]:
+    """Each turn's place among the query's turns, from 1, by span id. The index is read once, in stretches."""
+    found: dict[str, int] = {}
+    before, counted_until, between = 0, 0, f"AND {_start(query)} >= ? AND {_start(query)} < ?"
+    for start_ns in sorted({turn.start_ns for turn in turns}):
+        ((count,),) = _select(db, query, "count(*)", between, counted_until, start_ns)
+        tied = _select(db, query, "span_id", "AND start_ns = ? ORDER BY seq", start_ns)
+        before, counted_until = before + count, start_ns
+        found |= {span_id: number for number, (span_id,) in enumerate(tied, start=before + 1)}
+    return found
+
+
+def neighbours(db: Database, query: Query, start_ns: int, seq: int) -> list[tuple[str, str] | None]:
+    """The run id and span id of the query's turns just before and just after a place."""
+    found, start = [], _start(query)
+    for side, order in (("<", "DESC"), (">", "ASC")):
+        rest = f"AND ({start}, seq) {side} (?, ?) ORDER BY {start} {order}, seq {order} LIMIT 1"
+        found.append(next(iter(_select(db, query, "run_id, span_id", rest, start_ns, seq)), None))
+    return found
+
+
+def conversation_id(db: Database, start: str, run_id: str | None = None) -> str:
+    """The whole id of the one conversation that starts this way, in a run or in any, or else `start`."""
+    if len(start) < 8:  # only long ids are shortened for display: `order-1` is not `order-10`
+        return start
+    # SQLite can use the index for a range. PostgreSQL's order depends on its locale.
+    test = "conversation BETWEEN ? AND ? || char(1114111)" if db.is_sqlite else "conversation ^@ ?"
+    values = [cell(start)] * test.count("?")
+    found = _select(db, Query(run_id=run_id), "DISTINCT conversation", f"AND {test} LIMIT 2", *values)
+    return str(found[0][0]) if len(found) == 1 else start
+
+
+def _start(query: Query) -> str:
+    """The start's column. With `+ 0`, SQLite uses a conversation's index and not the one by time."""
+    return "start_ns + 0" if "conversation" in query.where else "start_ns"
+
+
+def _select(db: Database, query: Query, columns: str, rest: str, *values: object) -> list[Any]:
+    where = conditions(query, db.state)
+    return db.run(f"SELECT {columns} FROM turns t WHERE {where} {rest}", [*where.values, *values])
 
 
 def stored_turns(db: Database, seqs: Sequence[int]) -> list[StoredTurn]:
@@ -199,8 +214,8 @@ def seqs_in_traces(db: Database, trace_ids: Iterable[str]) -> list[int]:
 def _scores(db: Database, seqs: Sequence[int]) -> dict[int, dict[str, Any]]:
     """The `scores` and `explanations` of each of these turns that has any."""
     found: dict[int, dict[str, Any]] = {}
-    for row in sorted(
-        db.select_among(schema.SCORES.columns, "FROM scores WHERE seq", seqs), key=lambda row: row["name"]
+    for row in db.select(
+        schema.SCORES.columns, f"FROM scores WHERE seq {among(set(seqs))} ORDER BY seq, name"
     ):
         fields = found.setdefault(row["seq"], {"scores": {}, "explanations": {}})
         fields["scores"][row["name"]] = bool(row["value"]) if row["is_verdict"] else row["value"]

@@ -10,7 +10,7 @@ import msgspec
 from harness._json import to_json
 from harness.errors import HarnessError
 from harness.ledger.database import Database
-from harness.ledger.query import starting
+from harness.ledger.query import END_OF_TIME, starting
 from harness.ledger.schema import INCOMPLETE, LOST_LINES, RUNS, Cells, cell, folded, totals_cells
 from harness.records import Run, Totals, Turn
 
@@ -128,9 +128,21 @@ def _row(seq: int, summary: RunSummary) -> Cells:
     }
 
 
-def page(
-    db: Database, search: str, label: str | None, sort: RunSort, descending: bool, offset: int, limit: int
+def page_of_runs(
+    db: Database,
+    offset: int,
+    limit: int,
+    *,
+    search: str = "",
+    label: str | None = None,
+    sort: RunSort = "started",
+    descending: bool = True,
 ) -> tuple[list[RunSummary], int]:
+    """Some of the matching runs, and how many match in all.
+
+    Each word of `search` must be in a run's label, models or stop reasons, or start its id.
+    """
+    offset = min(offset, END_OF_TIME)
     conditions, values = ["turns > 0"], []
     for word in folded(search).split()[:20]:
         conditions.append(r"(text LIKE ? ESCAPE '\' OR id LIKE ? ESCAPE '\')")

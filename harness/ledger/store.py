@@ -4,41 +4,30 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from pathlib import Path
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
 from harness._settings import LedgerLocation
 from harness._text import one_line
 from harness.errors import HarnessError
-from harness.ledger import arrivals, maintenance, runs, schema, sums, writes
+from harness.ledger import arrivals, listing, maintenance, runs, schema, sums, writes
 from harness.ledger.arrivals import Arrival, LinePart
-from harness.ledger.conditions import stretches
-from harness.ledger.database import Database, Engine, batches
+from harness.ledger.database import Database, Engine, LedgerState, batches
 from harness.ledger.entry import TurnEntry, entry_of
-from harness.ledger.listing import (
-    Listing,
-    StoredTurn,
-    TurnRow,
-    TurnSort,
-    scored_turns,
-    seqs_in_traces,
-    stored_turns,
-)
+from harness.ledger.listing import StoredTurn, stored_turns
 from harness.ledger.postgres import PostgresDatabase
-from harness.ledger.query import END_OF_TIME, Account, Query
-from harness.ledger.runs import RunSort, RunSummary
-from harness.ledger.schema import FORMAT_VERSION, Cells, cell
+from harness.ledger.query import END_OF_TIME, Query
+from harness.ledger.runs import RunSummary
+from harness.ledger.schema import FORMAT_VERSION, Cells
 from harness.ledger.sqlite import SqliteFile
-from harness.ledger.sums import Activity, Group, ScoreSum, Spending, ToolSum
-from harness.records import ModelCall, Run, Score, Totals, Turn
-from harness.signals.measurements import measure_score
+from harness.records import ModelCall, Run, Score, Turn
 from harness.signals.tally import Tally
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = ParamSpec("P")
 Progress = Callable[[int], None]  # takes the number of turns that an upgrade has left
 OnBad = Callable[[Exception], None]  # takes why a turn or score cannot be stored; the rest is, if it returns
 
@@ -49,6 +38,18 @@ _UPGRADE_STEP = 200  # with each write, so that a service upgrades its ledger wi
 
 def _refuse(error: Exception) -> None:
     raise HarnessError(f"The ledger cannot hold a turn or score ({one_line(error)}). Nothing was added.")
+
+
+def _reader(
+    read: Callable[Concatenate[Database, P], R], *, urgent: bool = False
+) -> Callable[Concatenate["Ledger", P], R]:
+    """Makes a method of a function that takes a transaction."""
+
+    def method(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with ledger.reading(urgent=urgent) as db:
+            return read(db, *args, **kwargs)
+
+    return method
 
 
 class Ledger:
@@ -165,29 +166,14 @@ class Ledger:
             checked.append(line)
         batch = writes.TurnBatch(entries)
         with self.writing() as db:
-            new = arrivals.check_in(db, checked)
-            scores = [(one.run.label, one.record) for one in new if isinstance(one.record, Score)]
-            (tally := Tally()).add(measure_score(*score) for score in scores)
-            writes.add_to_counters(db, tally)
+            arrivals.check_in(db, checked, cursors or {})
             added = writes.add_turns(db, batch, arrivals.remove_copies_from_spans(db, entries))
-            db.replace(
-                schema.CURSORS, [{"name": cell(name), "text": text} for name, text in (cursors or {}).items()]
-            )
             return _finish(db, added, score_rows)
 
-    def keep_parts(self, parts: Iterable[LinePart]) -> dict[tuple[str, int], list[str]]:
+    def keep_parts(self, parts: Sequence[LinePart]) -> dict[tuple[str, int], list[str]]:
         """Keeps parts until `receive` gets their record. It returns the data of those that are now whole."""
-        if not (parts := list(parts)):
-            return {}
         with self.writing() as db:
             return arrivals.keep_parts(db, parts)
-
-    def cursor(self, name: str) -> str | None:
-        """The text that `receive` last stored under this name."""
-        with self.reading() as db:
-            return next(
-                (text for (text,) in db.run("SELECT text FROM cursors WHERE name = ?", [cell(name)])), None
-            )
 
     def rewrite(
         self, query: Query, change: Callable[[Turn], Turn], *, dry_run: bool = False
@@ -196,7 +182,7 @@ class Ledger:
 
         It takes the lock briefly for each few hundred turns, so it can run beside writers and be killed.
         """
-        for seqs in self._seqs(query):
+        for seqs in batches(self.seqs(query), _READ_STEP):
             with self.reading() as db:
                 stored = stored_turns(db, seqs)
             pairs = {one: (before := one.turn, change(before)) for one in stored}
@@ -205,7 +191,8 @@ class Ledger:
             if new and not dry_run:
                 with self.writing() as db:
                     # Another process may have pruned or changed some of them meanwhile.
-                    old = [one for one in stored_turns(db, list(new)) if one in pairs]
+                    records = {one.record for one in changed}
+                    old = [one for one in stored_turns(db, list(new)) if one.record in records]
                     writes.replace_turns(db, old, {one.seq: new[one.seq] for one in old})
             yield from pairs.values()
 
@@ -230,28 +217,29 @@ class Ledger:
                 return removed
             removed += count
 
-    # Runs
+    # Reading. These are the functions of the same name, each in a transaction of its own.
+
+    page_of_runs = _reader(runs.page_of_runs)
+    spend = _reader(sums.spend)
+    total = _reader(sums.total)
+    scores = _reader(sums.scores)
+    pruned_turns = _reader(sums.pruned_turns)
+    lost_lines = _reader(sums.lost_lines)
+    count_turns = _reader(sums.count_turns)
+    activity = _reader(sums.activity)
+    tools = _reader(sums.tools)
+    is_summed = _reader(sums.is_summed)
+    balance = _reader(sums.balance, urgent=True)
+    list_turns = _reader(listing.list_turns)
+    find_turn = _reader(listing.find_turn, urgent=True)
+    numbers = _reader(listing.numbers)
+    neighbours = _reader(listing.neighbours)
+    conversation_id = _reader(listing.conversation_id)
+    cursor = _reader(arrivals.cursor)
 
     def runs(self) -> list[RunSummary]:
         """Every run, the newest first."""
         return self.page_of_runs(0, END_OF_TIME)[0]
-
-    def page_of_runs(
-        self,
-        offset: int,
-        limit: int,
-        *,
-        search: str = "",
-        label: str | None = None,
-        sort: RunSort = "started",
-        descending: bool = True,
-    ) -> tuple[list[RunSummary], int]:
-        """Some of the matching runs, and how many match in all.
-
-        Each word of `search` must be in a run's label, models or stop reasons, or start its id.
-        """
-        with self.reading() as db:
-            return runs.page(db, search, label, sort, descending, min(offset, END_OF_TIME), limit)
 
     def find(self, name: str) -> RunSummary:
         """The run named by `last`, an id, a label (its latest run), or the start of an id."""
@@ -264,104 +252,15 @@ class Ledger:
             f"There are no runs in {self.path}. Make one with `harness demo`, or set HARNESS_HOME."
         )
 
-    # Sums
-
-    def spend(self, query: Query, by: Sequence[str] = (), limit: int | None = None) -> list[Group]:
-        """The query's groups, the costliest first. `KEYS` lists the keys; any other is a tag's name."""
-        with self.reading() as db:
-            return Spending(db, query, by).groups(limit)
-
-    def total(self, query: Query) -> Group:
-        return next(iter(self.spend(query)), None) or Group(totals=Totals(lost_lines=self.lost_lines(query)))
-
-    def pruned_turns(self, query: Query, by: Sequence[str] = ()) -> int:
-        """At most how many pruned turns `spend` lacks for the same arguments."""
-        with self.reading() as db:
-            return Spending(db, query, by).pruned_turns()
-
-    def lost_lines(self, query: Query) -> int:
-        """At most how many of the query's turns are in log lines that have not arrived."""
-        with self.reading() as db:
-            return sums.lost_lines(db, query)
-
-    def scores(self, query: Query, by: Sequence[str] = ()) -> dict[tuple[str, ...], dict[str, ScoreSum]]:
-        """The scores of each group of `spend`, by the values of its key and then by name."""
-        with self.reading() as db:
-            return Spending(db, query, by).scores()
-
-    def balance(self, account: Account) -> Decimal:
-        """The known cost of the account's turns. The time that it takes does not grow with the ledger."""
-        with self.reading(urgent=True) as db:
-            return sums.balance(db, account)
-
-    def count_turns(self, query: Query) -> int:
-        with self.reading() as db:
-            return sums.count_turns(db, query)
-
-    def activity(self, query: Query) -> Activity:
-        with self.reading() as db:
-            return sums.activity(db, query)
-
-    def tools(self, query: Query) -> dict[str, ToolSum]:
-        with self.reading() as db:
-            return sums.tools(db, query)
-
-    def is_summed(self, query: Query, by: Sequence[str] = ()) -> bool:
-        """Whether sums by half hour can answer most of the query, so that few turns need be read."""
-        with self.reading() as db:
-            return any(level is not schema.BY_TURN for _, level in stretches(query, db.state, by))
-
-    # Whole turns
-
-    def list_turns(
-        self,
-        query: Query,
-        *,
-        sort: TurnSort = "started",
-        descending: bool = True,
-        offset: int = 0,
-        limit: int = 50,
-    ) -> list[TurnRow]:
-        with self.reading() as db:
-            return Listing(db, query).rows(
-                sort, descending, min(offset, END_OF_TIME), min(limit, END_OF_TIME)
-            )
-
-    def numbers(self, query: Query, turns: Iterable[Turn]) -> dict[str, int]:
-        """Each turn's place among the query's turns, from 1, by span id."""
-        with self.reading() as db:
-            return Listing(db, query).numbers(turns)
-
-    def neighbours(self, query: Query, start_ns: int, seq: int) -> list[tuple[str, str] | None]:
-        """The run id and span id of the query's turns just before and just after a place."""
-        with self.reading() as db:
-            return Listing(db, query).neighbours(start_ns, seq)
-
-    def find_turn(self, turn_id: str) -> tuple[Run, Turn] | None:
-        """The turn with this span id, or the latest one with this trace id. The id's start will do."""
-        if not (start := turn_id.strip().lower()):
-            return None
-        with self.reading(urgent=True) as db:
-            rows = Listing(db, Query(turn_id=start)).rows("started", True, 0, 50)
-        if len({row.trace_id if row.trace_id.startswith(start) else row.span_id for row in rows}) > 1:
-            raise HarnessError(f"Several turns' ids start with {turn_id!r}. Give more of the id.")
-        return next(self.read(row.seq for row in rows[:1]), None)
-
     def stream(
         self, query: Query, *, offset: int = 0, limit: int = END_OF_TIME
     ) -> Iterator[tuple[Run, Turn]]:
         """The turns in time order. Only a few hundred are in memory at once, and no connection is held."""
-        return (found for seqs in self._seqs(query, offset, limit) for found in self.read(seqs))
+        return self.read(self.seqs(query, offset, limit))
 
-    def _seqs(self, query: Query, offset: int = 0, limit: int = END_OF_TIME) -> Iterator[list[int]]:
-        after = (0, 0)
-        while limit > 0:
-            with self.reading() as db:
-                places = Listing(db, query).places(after, offset, min(limit, 20 * _READ_STEP))
-            yield from batches((seq for _, seq in places), _READ_STEP)
-            if len(places) < 20 * _READ_STEP:
-                return
-            after, offset, limit = places[-1], 0, limit - len(places)
+    def turns(self, run_id: str, *, offset: int = 0, limit: int = END_OF_TIME) -> list[Turn]:
+        """A run's top-level turns, the oldest first."""
+        return [turn for _, turn in self.stream(Query(run_id=run_id), offset=offset, limit=limit)]
 
     def calls(self, since_ns: int, until_ns: int) -> Iterator[tuple[Turn, ModelCall]]:
         """Streams the requests to providers that were under way in this time, each with its top turn."""
@@ -376,69 +275,53 @@ class Ledger:
     def sample(self, query: Query, most: int) -> Iterator[tuple[Run, Turn]]:
         """Up to `most` turns in time order, as whole conversations spread evenly over the query."""
         with self.reading() as db:
-            return self.read(Listing(db, query).sample(most))
+            return self.read(listing.sample(db, query, most))
 
     def in_traces(self, trace_ids: Iterable[str]) -> Iterator[tuple[Run, Turn]]:
         """The turns that have a step in one of these traces."""
         with self.reading() as db:
-            return self.read(seqs_in_traces(db, trace_ids))
+            return self.read(listing.seqs_in_traces(db, trace_ids))
+
+    def seqs(self, query: Query, offset: int = 0, limit: int = END_OF_TIME) -> Iterator[int]:
+        """Streams the `seq` of each of the query's turns, in time order."""
+        after, step = (0, 0), 20 * _READ_STEP
+        while limit > 0:
+            with self.reading() as db:
+                places = listing.places_after(db, query, after, offset, min(limit, step))
+            yield from (seq for _, seq in places)
+            if len(places) < step:
+                return
+            after, offset, limit = places[-1], 0, limit - step
 
     def read(self, seqs: Iterable[int]) -> Iterator[tuple[Run, Turn]]:
         """The turns with these values of `TurnRow.seq`."""
         for some in batches(seqs, _READ_STEP):
-            with self.reading(urgent=True) as db:
-                found = scored_turns(db, some)
+            with self.reading() as db:
+                found = listing.scored_turns(db, some)
             yield from found
-
-    def turns(
-        self,
-        run_id: str,
-        *,
-        since_ns: int = 0,
-        conversation: str | None = None,
-        offset: int = 0,
-        limit: int = -1,
-    ) -> list[Turn]:
-        """A run's top-level turns, the oldest first. `conversation` may be the start of an id."""
-        query = Query(run_id=run_id, since_ns=since_ns)
-        if conversation is not None:
-            query = query.having("conversation", self.conversation_id(conversation, run_id))
-        return [turn for _, turn in self.stream(query, offset=offset, limit=limit % (END_OF_TIME + 1))]
-
-    def conversation_id(self, start: str, run_id: str | None = None) -> str:
-        """The whole id of the one conversation that starts this way, in a run or in any, or else `start`."""
-        if len(start) < 8:  # only long ids are shortened for display: `order-1` is not `order-10`
-            return start
-        with self.reading() as db:
-            found = Listing(db, Query(run_id=run_id)).conversations(cell(start))
-        return found[0] if len(found) == 1 else start
-
-    # The ledger itself
 
     def stored_turns(self) -> int:
         """How many turns it holds. It keeps this count, so it is quick at any size."""
-        with self.reading() as db:
-            return db.state.turns
+        return self._state().turns
 
     def began_ns(self) -> int | None:
         """When its first turn started, to within half an hour if that is pruned. None if it never had one."""
         with self.reading() as db:
-            first: int | None = db.one(
-                f"SELECT min(start_ns) FROM {'periods' if db.state.pruned_until_ns else 'turns'}"
-            )
-            return first
+            first = db.one(f"SELECT min(start_ns) FROM {'periods' if db.state.pruned_until_ns else 'turns'}")
+        return None if first is None else int(first)
 
     def tag_names(self) -> list[str]:
         """The names of the first 200 tags that it has seen."""
-        with self.reading() as db:
-            return sorted(db.state.tags)
+        return sorted(self._state().tags)
 
     def pruned_until_ns(self) -> int:
         """The time from which on no turn has been pruned."""
+        state = self._state()
+        return max(state.pruned_until_ns, state.forgotten_until_ns if state.forgotten_turns else 0)
+
+    def _state(self) -> LedgerState:
         with self.reading() as db:
-            return max(
-                db.state.pruned_until_ns, db.state.forgotten_until_ns if db.state.forgotten_turns else 0
-            )
+            return db.state
 
     def used_bytes(self) -> int:
         if isinstance(self.path, Path):
@@ -461,7 +344,7 @@ def merge(
 ) -> Merged:
     """Adds one ledger's turns, scores and lost lines to another. It is safe to interrupt or repeat."""
     merged = Merged()
-    for seqs in other._seqs(Query()):
+    for seqs in batches(other.seqs(Query()), _READ_STEP):
         with other.reading() as db:
             stored, scores = stored_turns(db, seqs), writes.scores_of(db, seqs)
         new = _without_known_asides(target, {one: one.turn for one in stored})

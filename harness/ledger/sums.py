@@ -127,7 +127,6 @@ class Spending:
         return f"(SELECT coalesce(sum({self._row}.cost_nano), 0) {tables} AND t.seq = {seq})", values
 
     def scores(self) -> dict[tuple[str, ...], dict[str, ScoreSum]]:
-        """The scores by the values of the keys, and then by name."""
         if not self._db.run("SELECT 1 FROM scores LIMIT 1"):
             return {}
         keys, tables, values = self._tables(self._query, BY_TURN, first="scores r CROSS JOIN")
@@ -147,7 +146,6 @@ class Spending:
         return found
 
     def pruned_turns(self) -> int:
-        """At most how many pruned turns the groups lack."""
         state, query = self._db.state, self._query
         missing = state.forgotten_turns if query.since_ns < state.forgotten_until_ns else 0
         labels = {key: values for key, values in query.where.items() if key == "label"}
@@ -251,6 +249,30 @@ class Spending:
             priced_tokens=int(row.get("priced_tokens", 0)),
             list_cost_usd=Decimal(f"{row.get('list_usd', 0):.12g}"),
         )
+
+
+def spend(db: Database, query: Query, by: Sequence[str] = (), limit: int | None = None) -> list[Group]:
+    """The query's groups, the costliest first. `KEYS` lists the keys; any other is a tag's name."""
+    return Spending(db, query, by).groups(limit)
+
+
+def total(db: Database, query: Query) -> Group:
+    return next(iter(spend(db, query)), None) or Group(totals=Totals(lost_lines=lost_lines(db, query)))
+
+
+def scores(db: Database, query: Query, by: Sequence[str] = ()) -> dict[tuple[str, ...], dict[str, ScoreSum]]:
+    """The scores of each group of `spend`, by the values of its key and then by name."""
+    return Spending(db, query, by).scores()
+
+
+def pruned_turns(db: Database, query: Query, by: Sequence[str] = ()) -> int:
+    """At most how many pruned turns `spend` lacks for the same arguments."""
+    return Spending(db, query, by).pruned_turns()
+
+
+def is_summed(db: Database, query: Query, by: Sequence[str] = ()) -> bool:
+    """Whether sums by half hour can answer most of the query, so that few turns need be read."""
+    return any(level is not BY_TURN for _, level in stretches(query, db.state, by))
 
 
 def lost_lines(db: Database, query: Query) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import msgspec
 
@@ -54,9 +55,8 @@ class TurnBatch:
 def add_turns(db: Database, batch: TurnBatch, counted: Container[str] = ()) -> list[TurnEntry]:
     """Stores and returns the turns that the ledger has never held."""
     if (known := _known(db, batch)) or counted:
-        batch = TurnBatch(
-            (entry for ids, entry in batch.entries.items() if ids not in known), counted=counted
-        )
+        new = [entry for ids, entry in batch.entries.items() if ids not in known]
+        batch = TurnBatch(new, counted=counted)
     add_to_counters(db, batch.tally)
     if entries := list(batch.entries.values()):
         _put_in(db, {db.state.next_seq(): entry for entry in entries})
@@ -82,6 +82,7 @@ def replace_turns(db: Database, old: Sequence[StoredTurn], new: dict[int, TurnEn
 
 
 def remove_rows(db: Database, tables: Iterable[SqlTable], seqs: Collection[int]) -> None:
+    """Deletes turns' rows, and leaves the sums of them as they are."""
     for table in tables:
         db.run(f"DELETE FROM {table} WHERE seq {among(seqs)}")
     db.state.turns -= len(seqs)
@@ -89,9 +90,8 @@ def remove_rows(db: Database, tables: Iterable[SqlTable], seqs: Collection[int])
 
 def _known(db: Database, batch: TurnBatch) -> set[tuple[str, str]]:
     """The ids of the batch's turns that the ledger holds, or has pruned."""
-    rows = db.select_among(
-        ["trace_id", "span_id"], "FROM turns WHERE span_id", (ids[1] for ids in batch.entries)
-    )
+    spans = [span_id for _, span_id in batch.entries]
+    rows = db.select_among(["trace_id", "span_id"], "FROM turns WHERE span_id", spans)
     old = {
         fingerprint(*ids): ids
         for ids, entry in batch.entries.items()
@@ -148,17 +148,17 @@ def _add_to_sums(db: Database, seqs: Collection[int], sign: int) -> None:
     few = [name for name in db.state.tags if db.state.has_few_values(name)]
     for place, tables, lowest in (("period", schema.OF_A_PERIOD, 0), ("cohort", schema.OF_A_COHORT, kept)):
         for table in tables:
-            row, joined = _joined(table.sums_of, seqs)
+            row, rows = _joined(table.sums_of, seqs)
             names = [f"t.{place}", *(f"{row}.{name}" for name in (*table.key[1:], *table.others))]
-            names = [f"{name} - {name} % {PERIOD_NS}" if name == "t.start_ns" else name for name in names]
-            sums = [f"{sign} * sum({1 if name == 'turns' else f'{row}.{name}'})" for name in table.sums]
-            tags = few if table is schema.BY_COHORT.tags else None
-            joined += f" AND t.{place} > {lowest}" + (
-                "" if tags is None else f" AND x.name IN ({slots(tags)})"
+            groups = ", ".join(names).replace("t.start_ns", f"t.start_ns - t.start_ns % {PERIOD_NS}")
+            sums = ", ".join(
+                f"{sign} * sum({1 if name == 'turns' else f'{row}.{name}'})" for name in table.sums
             )
-            db.accumulate(
-                table, f"SELECT {', '.join(names + sums)} {joined} GROUP BY {', '.join(names)}", tags or ()
+            only, tags = (
+                (f"AND x.name IN ({slots(few)})", few) if table is schema.BY_COHORT.tags else ("", [])
             )
+            select = f"SELECT {groups}, {sums} {rows} AND t.{place} > {lowest} {only} GROUP BY {groups}"
+            db.accumulate(table, select, tags)
             if sign < 0:
                 places = f"SELECT {place} FROM turns WHERE seq {among(seqs)}"
                 db.run(f"DELETE FROM {table} WHERE turns = 0 AND seq IN ({places})")
@@ -166,6 +166,7 @@ def _add_to_sums(db: Database, seqs: Collection[int], sign: int) -> None:
 
 
 def add_to_balances(db: Database, seqs: Collection[int], sign: int) -> None:
+    """Adds stored turns' costs to the hours of the whole ledger, of their users and of their tags' values."""
     hour, costs = f"t.start_ns / {HOUR_NS}", f"{sign} * sum(t.cost_nano), {sign} * sum(t.cost_rest)"
     for name, holder, table in _HOLDERS:
         rows = _joined(table or "turns", seqs)[1] + (" AND x.item = 0 AND x.tag_value != ''" if table else "")
@@ -198,15 +199,11 @@ def add_scores(db: Database, rows: Sequence[Cells]) -> None:
     for column in ("trace_id", "span_id"):
         ids = {row["turn_id"] for row in rows}
         turns = db.select_among(["start_ns", "seq", column], f"FROM turns WHERE {column}", ids)
-        seqs |= {
-            turn[column]: turn["seq"] for turn in sorted(turns, key=lambda one: (one["start_ns"], one["seq"]))
-        }
+        seqs |= {turn[column]: turn["seq"] for turn in sorted(turns, key=itemgetter("start_ns", "seq"))}
     waiting = [row for row in rows if row["turn_id"] not in seqs]
     joined = [row | {"seq": seqs[row["turn_id"]]} for row in rows if row["turn_id"] in seqs]
     for table, some in ((schema.SCORES, joined), (schema.WAITING_SCORES, waiting)):
-        latest = {
-            (row[table.key[0]], row["name"]): row for row in sorted(some, key=lambda row: row["time_ns"])
-        }
+        latest = {(row[table.key[0]], row["name"]): row for row in sorted(some, key=itemgetter("time_ns"))}
         db.replace(table, latest.values(), f"WHERE excluded.time_ns >= {table}.time_ns")
     db.state.waiting_scores |= bool(waiting)
 

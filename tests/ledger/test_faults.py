@@ -61,6 +61,7 @@ def test_a_bad_turn_takes_neither_its_batch_nor_the_metrics_with_it(ledger):
 
 
 @postgres_only
+@pytest.mark.slow
 def test_eight_writers_start_on_an_empty_database_and_outlast_its_restart(ledger, postgres):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     writers = [subprocess.Popen([sys.executable, "-c", WRITER], cwd=ROOT, **pipes) for _ in range(8)]

@@ -56,6 +56,13 @@ def test_a_lost_line_makes_the_totals_of_its_time_and_run_a_lower_bound_until_it
     assert len(gaps(ledger)) == 2
 
 
+def test_a_lost_first_line_casts_no_doubt_on_the_time_before_its_process_began(ledger):
+    run = replace(PROD, started_ns=at("2026-03-10"))
+    ledger.receive(numbered([turn("2026-03-11"), turn("2026-03-12")], run=run)[1:])
+
+    assert [ledger.lost_lines(Query(until_ns=at(day))) for day in ("2026-03-10", "2026-03-11")] == [0, 1]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_lines_give_the_same_ledger_in_any_order_and_number(ledger, tmp_path, seed):
     rng, turns = random.Random(seed), sorted(traffic(24), key=lambda one: one.start_ns)

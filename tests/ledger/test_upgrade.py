@@ -40,6 +40,7 @@ def grow(path, count):
         )
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_is_killed_half_way_goes_on_with_progress(path, python):
     grow(path, 4500)
     program = """
