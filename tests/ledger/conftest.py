@@ -8,8 +8,9 @@ from harness._settings import default_ledger
 from harness.ledger import Ledger
 from tests.ledger import postgres as servers
 
+_POSTGRES = pytest.param("postgres", marks=pytest.mark.slow)
 sqlite_only = pytest.mark.parametrize("ledger", ["sqlite"], indirect=True)
-postgres_only = pytest.mark.parametrize("ledger", ["postgres"], indirect=True)
+postgres_only = pytest.mark.parametrize("ledger", [_POSTGRES], indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +18,12 @@ def postgres():
     if not servers.is_installed():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is missing. Run `make servers`.")
     # Not under pytest's own folder, which the server's user may not enter.
-    with tempfile.TemporaryDirectory() as folder, servers.Postgres(folder, "fsync=off") as server:
+    quick = ("fsync=off", "scram_iterations=1")
+    with tempfile.TemporaryDirectory() as folder, servers.Postgres(folder, *quick) as server:
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", _POSTGRES])
 def ledger(request, monkeypatch):
     """An empty ledger of each kind, which harnesses and commands use by default."""
     if request.param == "postgres":

@@ -31,6 +31,7 @@ class Postgres:
             if _USER:
                 shutil.chown(self._folder, _USER)
             access = ("--username=harness", "--pwfile=password", "--auth=scram-sha-256")
+            access += tuple(f"--set={setting}" for setting in settings)
             self._run("initdb", *access, "--encoding=UTF8", "--no-locale", "--no-sync")
 
     def url(self, database="postgres"):

@@ -61,7 +61,6 @@ def test_a_bad_turn_takes_neither_its_batch_nor_the_metrics_with_it(ledger):
 
 
 @postgres_only
-@pytest.mark.slow
 def test_eight_writers_start_on_an_empty_database_and_outlast_its_restart(ledger, postgres):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     writers = [subprocess.Popen([sys.executable, "-c", WRITER], cwd=ROOT, **pipes) for _ in range(8)]
@@ -128,7 +127,6 @@ def test_postgres_is_pruned_only_when_asked_and_refuses_a_newer_format(ledger):
 
 
 @postgres_only
-@pytest.mark.slow
 def test_a_server_that_is_read_only_for_a_while_loses_no_turn(ledger, postgres, observe):
     def set_read_only(value):
         with psycopg.connect(postgres.url(), autocommit=True) as connection:
