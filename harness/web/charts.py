@@ -106,7 +106,7 @@ def cycle_bars(turns: Sequence[Numbered], palette: Palette, most: int) -> tuple[
 
 
 @dataclass(frozen=True)
-class Point:
+class Dot:
     number: int
     label: str  # the amount so far
     x: float
@@ -118,7 +118,7 @@ class Curve:
     unit: str  # what it counts along
     measure: str  # "cost" or "tokens"
     axis: tuple[str, str, str]  # the labels at the top, the middle and the bottom
-    points: Sequence[Point]
+    points: Sequence[Dot]
 
 
 def cumulative(unit: str, steps: Sequence[tuple[int, Totals]]) -> Curve | None:
@@ -140,7 +140,7 @@ def cumulative(unit: str, steps: Sequence[tuple[int, Totals]]) -> Curve | None:
 
     stride = -(-len(sums) // _MOST_POINTS)
     points = [
-        Point(
+        Dot(
             steps[index][0],
             label(heights[index]),
             percent_of(index + 1, len(sums)),

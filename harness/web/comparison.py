@@ -16,6 +16,7 @@ from harness.reports.figures import calls_of
 from harness.reports.money import places
 from harness.reports.render.table import Table
 from harness.reports.selection import LOADED_WHOLE, load
+from harness.reports.show.tables import runs_table
 from harness.web import charts
 from harness.web.links import Pager
 from harness.web.visit import QUICK_TURNS, Visit
@@ -36,7 +37,7 @@ def comparison_page(visit: Visit) -> Response:
         summaries.sort(key=lambda summary: summary.run.started_ns)
         return RedirectResponse(f"/compare?{urlencode([('run', one.run.id) for one in summaries])}", 303)
     if not visit.in_full(quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
-        return visit.page("comparing.html", full=False, summaries=summaries)
+        return visit.page("comparing.html", full=False, runs=runs_table(summaries, {}))
     queries = [Query(run_id=one.run.id) for one in summaries]
     comparison = compare(
         load_runs(lambda query, most: load(visit.ledger, query, most=most), queries, LOADED_WHOLE)
@@ -66,10 +67,6 @@ class ComparisonView:
             "spread": tables.spread_table(self.comparison),
         }
 
-    @property
-    def bridges(self) -> list[Table]:
-        return [charts.bridge(difference) for difference in self.comparison.differences]
-
     @cached_property
     def rows(self) -> list[tuple[Row, list[Sequence[charts.Segment]]]]:
         """The rows on this page, each with a bar for every run."""
@@ -82,7 +79,3 @@ class ComparisonView:
     def decimals(self) -> int:
         """The number of decimals of every cost in the rows."""
         return places(cell.cost for row, _ in self.rows for cell in row.cells if cell)
-
-    @property
-    def sources(self) -> set[str]:
-        return {segment.source for _, bars in self.rows for bar in bars for segment in bar}

@@ -76,18 +76,14 @@ class Links:
         links = self.any(key)
         return links.changed(where=[*links.filters.where, f"{key}={value}"])
 
-    def having_all(self, values: Mapping[str, str]) -> "Links":
-        links = self
-        for key, value in values.items():
-            links = links.having(key, value)
-        return links
-
     def excluding(self, key: str, values: Sequence[str]) -> "Links":
         return self.changed(where=[*self.filters.where, *(f"{key}!={value}" for value in values)])
 
     def following(self, link: Link) -> str:
         """Returns the address that a table's cell leads to."""
-        links, options = self.having_all(link.where), dict(link.options)
+        links, options = self, dict(link.options)
+        for key, value in link.where.items():
+            links = links.having(key, value)
         if link.view in ("run", "turn"):
             run = options.get("run") or self.filters.run or ""
             return turn_url(run, options["turn"]) if link.view == "turn" else run_url(run)

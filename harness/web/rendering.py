@@ -1,7 +1,6 @@
 """The templates, what they may call, and how values become HTML."""
 
 import os
-import re
 import shlex
 import time
 from dataclasses import dataclass
@@ -22,10 +21,11 @@ from harness.reports.money import PLACES, Command, Money, Sentence, places, say
 from harness.reports.render import wording
 from harness.reports.render.blocks import fix_blocks, has_content
 from harness.reports.render.table import Bar, Table
+from harness.reports.savings import misses
 from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
 from harness.reports.spend.tables import group_name, score_text
-from harness.reports.spend.totals import MODE_NAMES, period
+from harness.reports.spend.totals import MODE_NAMES, lacking, period
 from harness.web import charts, links
 
 _TRACE_SETTINGS = ("HARNESS_JAEGER_URL", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -101,12 +101,7 @@ def _first_words(turn: Turn) -> str:
 
 
 def _conversation_name(turn: Turn) -> str:
-    return str(turn.session or turn.attributes.get(SCENARIO) or _short_id(turn.conversation))
-
-
-def _short_id(text: str) -> str:
-    """Gives the start of a generated id. A name that the application chose stays whole."""
-    return text[:8] if re.fullmatch("[0-9a-f]{16,32}", text) else text
+    return str(turn.session or turn.attributes.get(SCENARIO) or wording.short_id(turn.conversation))
 
 
 def _trace_url(turn: Turn) -> str | None:
@@ -129,10 +124,13 @@ _templates = jinja2.Environment(
 )
 _templates.filters.update(
     chat=transcript.chat,
+    bridge=charts.bridge,
+    cache_notes=misses.notes,
     clock=_clock,
     columns=_columns,
     conversation_name=_conversation_name,
     duration=wording.duration,
+    exactly=Money.exactly,
     exchange=transcript.exchange,
     failed_checks=failed_checks,
     fix_blocks=fix_blocks,
@@ -150,7 +148,7 @@ _templates.filters.update(
     plural=wording.plural,
     score_text=score_text,
     shell_word=shlex.quote,
-    short_id=_short_id,
+    short_id=wording.short_id,
     source_name=sources.title,
     step_tree=step_tree,
     trace_url=_trace_url,
@@ -165,6 +163,7 @@ _templates.globals.update(
     conversation_url=links.conversation_url,
     everywhere=links.Links(Filters()),
     group_name=group_name,
+    lacking=lacking,
     month_start=lambda: links.time_text(default_start(time.time_ns())),
     percent_of=charts.percent_of,
     run_url=links.run_url,

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from harness.ledger import Activity, RunSummary
 from harness.records import Run, Totals, Turn
-from harness.reports import figures, sources
-from harness.reports.figures import calls_of
+from harness.reports import figures
+from harness.reports.figures import calls_of, tool_calls_of
 from harness.reports.money import Money
 from harness.reports.render import cells, wording
 from harness.reports.render.table import Bar, Cell, Column, Seconds, Table
@@ -127,10 +127,6 @@ class RunView:
         bars = charts.spend_bars([[turn] for _, turn in self.listed], self.palette, dollars=self.in_dollars)
         return {number: bar for (number, _), bar in zip(self.listed, bars, strict=True)}
 
-    @property
-    def input_sources(self) -> list[str]:
-        return list(sources.input_by_source(calls_of(self.turns)))
-
     def cycle_bars(self, most: int) -> tuple[list[charts.CycleBar], int]:
         return charts.cycle_bars(self.charted, self.palette, most)
 
@@ -147,12 +143,11 @@ class RunView:
         return [(places[one.call.span_id], one) for one in calls]
 
     @property
-    def cache_notes(self) -> list[str]:
-        return cache.notes(self.turns)
-
-    @property
     def cumulative(self) -> charts.Curve | None:
         if len(self.charted) > 1:
             return charts.cumulative("turn", [(number, turn.totals) for number, turn in self.charted])
-        calls = sorted(calls_of(turn for _, turn in self.charted), key=lambda call: call.start_ns)
-        return charts.cumulative("call", [(n, call.totals) for n, call in enumerate(calls, start=1)])
+        paid = [(call.start_ns, call.totals) for call in calls_of(self.turns)]
+        charged = (tool for tool in tool_calls_of(self.turns) if tool.charges)
+        paid += [(tool.start_ns, Totals.of((), tool.charges)) for tool in charged]
+        in_order = (totals for _, totals in sorted(paid, key=lambda step: step[0]))
+        return charts.cumulative("call", list(enumerate(in_order, start=1)) if self.charted else [])

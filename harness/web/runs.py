@@ -53,7 +53,7 @@ def run_page(visit: Visit) -> Response:
     ledger, summary = visit.ledger, visit.find_run(visit.in_path["run"])
     links, query = Links(Filters(run=summary.run.id)), Query(run_id=summary.run.id)
     if (name := visit.given.get("conversation")) is not None:
-        return _conversation(visit, links, ledger.conversation_id(name, summary.run.id))
+        return conversation_page(visit, links, ledger.conversation_id(name, summary.run.id))
     if not summary.turns:
         raise HTTPException(404, "This run has no turns left. Pruning has removed them.")
     sort, pager = visit.sort(["started", "cost", "time", "cycles"], "started"), visit.pager(summary.turns)
@@ -87,12 +87,9 @@ def _numbered(
     return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
 
-def conversation_page(visit: Visit) -> Response:
-    return _conversation(visit, visit.links(), visit.given.get("id", ""))
-
-
-def _conversation(visit: Visit, links: Links, conversation: str) -> Response:
+def conversation_page(visit: Visit, links: Links | None = None, conversation: str = "") -> Response:
     """Draws a conversation as a chat, across the runs that it spans. `turn` chooses the page."""
+    links, conversation = links or visit.links(), conversation or visit.given.get("id", "")
     ledger, query = visit.ledger, visit.query(links).having("conversation", conversation)
     sums = ledger.activity(replace(query, whole_turns=True))
     pager = visit.pager(sums.turns)
@@ -106,7 +103,8 @@ def _conversation(visit: Visit, links: Links, conversation: str) -> Response:
         run=stored[0][0],
         sums=sums,
         what_if=bool(borrowed_prices(ledger, query)),
-        selection=load(ledger, query) if full else None,
+        # The ledger cannot tell how many pruned turns were this conversation's.
+        selection=replace(load(ledger, query), pruned_turns=0) if full else None,
         listed=list(enumerate(explained(ledger, stored), start=pager.start + 1)),
         pager=pager,
     )

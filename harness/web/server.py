@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 class PageServer:
-    """Listens from the moment that it is made, so its URL can be opened before `serve` is called."""
+    """Serves the page. It listens as soon as it is made, so its URL can be opened before `serve` runs."""
 
     def __init__(self, ledger: Ledger, host: str, port: int, allowed_hosts: Collection[str] = ()) -> None:
         self._socket = _listen(host, port)
@@ -46,7 +46,7 @@ class PageServer:
         )
 
     def serve(self) -> None:
-        """Returns after `stop`."""
+        """Answers requests until `stop` is called."""
         with self._socket:
             self._server.run([self._socket])
 

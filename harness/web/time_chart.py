@@ -36,7 +36,7 @@ class Pillar:
 
 @dataclass(frozen=True)
 class TimeChart:
-    """Draws the known cost, or else tokens: on request, or if no cost is known to be above zero."""
+    """Spend over time as stacked columns: the known cost, or tokens on request or if that cost is nothing."""
 
     series: Series
     links: Links | None

@@ -201,6 +201,9 @@ def test_what_tools_cost_shows_by_token_type_in_the_waterfall_and_in_the_chat(vi
     }
     steps = figures(visit("/runs/prod"), "details.tool")
     assert {step["name"]: step["cost"] for step in steps} == {"echo": "$0.008", "read_scan": "$0.05"}
+    assert (
+        follow(page.get_by_role("link", name="Open the turn")).text_content("#cumulative text") == "$0.0586"
+    )
     assert "$0.05" in follow(visit("/turns").locator("a.sub")).inner_text("#chat")
 
 
@@ -255,3 +258,11 @@ def test_yesterday_and_one_date_in_both_fields_are_clear(visit, period):
     day = harness_json("turns")[0]["started"][:10]
 
     assert visit(f"/turns?{period.format(day=day)}").inner_text("#count") == "2 turns"
+
+
+def test_pruning_elsewhere_takes_nothing_from_a_conversation(visit):
+    turns_of("a", 2, 100, days=5)
+    turns_of("a", 1, 100, days=1)
+    Ledger(default_ledger()).prune(before_ns=time.time_ns() - 3 * runs.DAY_NS)
+
+    assert follow(visit("/turns").locator("a.sub")).locator(".notes").count() == 0
