@@ -19,7 +19,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from harness.ledger import Ledger, Query
-from harness.web.links import conversation_url, turn_url
+from harness.web.links import turn_url
 from harness.web.server import PageServer
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
@@ -33,7 +33,7 @@ def filled(home, *module):
 
 
 def draw(browser, home, pictures):
-    """Each picture is a path, and the element below which it ends."""
+    """Saves the pictures, each given as a path and the element below which it ends."""
     server = PageServer(Ledger(home / "ledger.db"), "127.0.0.1", 0)
     threading.Thread(target=server.serve, daemon=True).start()
     page = browser.new_page(base_url=server.url, viewport={"width": WIDTH, "height": 800})
@@ -57,12 +57,9 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         executable_path=shutil.which("chromium"), args=["--disable-lcd-text"]
     )
     service = {
-        "spend": (f"/spend?since={date.today() - timedelta(days=13)}", ".card.change"),
-        "turns": ("/turns?failed_tool=", "#turns tbody tr:nth-child(9)"),
-        "conversation": (conversation_url(row.conversation, row.label, row.mode), "#chat"),
-        "run": ("/runs/prod", ".card:has(.waterfall)"),
+        "spend": (f"/spend?since={date.today() - timedelta(days=13)}", ".pair.change"),
         "turn": (turn_url(row.run_id, row.span_id), "#cache"),
-        "cache": ("/cache?since=7d", "#what-ifs .finding:nth-of-type(2)"),
+        "cache": ("/cache?since=7d", "#what-ifs .how"),
     }
     draw(chromium, month, service)
     demo = filled(Path(folder, "demo"), "harness.cli", "demo")

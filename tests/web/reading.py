@@ -6,6 +6,7 @@ from decimal import Decimal
 # Each rounded cost is read as the exact one behind it.
 _EXACT = """one => {
     const copy = one.cloneNode(true);
+    for (const onPhones of copy.querySelectorAll(".narrow")) onPhones.remove();
     for (const cost of copy.querySelectorAll("data")) cost.textContent = cost.title;
     return copy.textContent.trim().replace(/\\s+/g, " ");
 }"""
