@@ -21,7 +21,7 @@ def test_the_list_has_the_figures_of_runs_json(visit):
     for shown, run in zip(figures(page, ROWS), harness_json("runs"), strict=True):
         assert_spend(shown, run)
         assert (shown["label"], shown["turns"]) == (run["label"], str(run["turns"]))
-    assert "1 content_filtered" in page.inner_text("#runs")
+    assert "1 failed content_filtered" in page.inner_text("#runs")
     assert "claude-haiku-4-5" in page.inner_text("#runs")
 
 
