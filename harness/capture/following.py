@@ -61,12 +61,17 @@ def call(method: Callable[..., Any], _target: object, args: Any, kwargs: Any) ->
         return method(*args, **kwargs)
 
 
-def stream_async(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> Any:
-    """Wraps the method that every call of an agent, graph or swarm passes through."""
+def start(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> Any:
+    """Wraps a method that sets an agent going, and follows the agent if that is inside a watched turn."""
     scope = current_scope()
     if scope.turn and scope.is_open:
         scope.turn.recorder.safely(follow, target, scope.turn.recorder)
-    events = method(*args, **kwargs)
+    return method(*args, **kwargs)
+
+
+def stream_async(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> Any:
+    """Wraps the method that every call of an agent, graph or swarm passes through."""
+    events = start(method, target, args, kwargs)
     # Strands' own loop reads in one task and runs nothing between events, so it needs no guard on each.
     caller = sys._getframe(1).f_back
     if caller and caller.f_code.co_qualname in _STRANDS_OWN_READERS:

@@ -34,6 +34,7 @@ ON_ATTACH = (
     LibraryPatch(_AGENT, "Agent.stream_async", following.stream_async),
     LibraryPatch(_GRAPH, "Graph.stream_async", following.stream_async),
     LibraryPatch(_SWARM, "Swarm.stream_async", following.stream_async),
+    LibraryPatch("strands.bidi.agent", "BidiAgent.start", following.start),
     LibraryPatch(_AGENT, "Agent.__call__", following.call),
     LibraryPatch(_GRAPH, "Graph.__call__", following.call),
     LibraryPatch(_SWARM, "Swarm.__call__", following.call),

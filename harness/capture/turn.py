@@ -36,6 +36,8 @@ ASIDE = "outside_turn"
 
 
 class OpenTurn(OpenStep):
+    """Opens and closes a turn's steps, and emits an event for each."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -172,6 +174,7 @@ class OpenTurn(OpenStep):
         (holder.cycle or holder.next_cycle()).tool_calls.append(record)
         holder._emit("after_tool", tool, tool.name, record)
         if holder is not self:
+            self.allowance.settle()  # what the tool's own agents have spent since the turn ended
             holder.close(ASIDE)
             if not self.tools:
                 self.recorder.running.pop(self, None)

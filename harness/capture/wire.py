@@ -36,13 +36,9 @@ class _Hearing:
         reply = scope.open_reply
         if recorder is None or not (reply or scope.turn) or method.upper() != "POST" or _sending.get():
             return None
-        body = (
-            body.encode(errors="replace")
-            if isinstance(body, str)
-            else body
-            if isinstance(body, bytes)
-            else b""
-        )
+        body = body.encode(errors="replace") if isinstance(body, str) else body
+        if not isinstance(body, bytes):  # a file, which only its client may read
+            body = b""
         if not (found := route_of(str(url), body)):
             return None
         route, model = found
@@ -182,7 +178,7 @@ def _httpx_answered(hearing: _Hearing, response: Any) -> bool:
 async def aiohttp_request(
     send: Callable[..., Awaitable[Any]], _session: object, args: Any, kwargs: Any
 ) -> Any:
-    """For Gemini's client, which prefers aiohttp where that is installed."""
+    """Hears Gemini's client, which prefers aiohttp where that is installed."""
     is_gemini = len(args) == 2 and "enerateContent" in str(args[1])
     if not (is_gemini and (hearing := _Hearing.of(args[0], args[1], b""))):
         return await send(*args, **kwargs)

@@ -157,7 +157,7 @@ def identify_request(
         return Identity(provider, name, server=server, region=region)
     if around.provider == "llamacpp" and around.server in (server, None):
         return None
-    if around.provider == "litellm" and name in around.model:
+    if around.provider == "litellm" and around.model.endswith(name):
         provider, name = around.provider, around.model  # its route names the provider
     elif maker in ("openai", "anthropic") and not _host_provider(url) and around.server in (server, None):
         provider = provider if around.provider in (*_MAKERS, "litellm", "unknown") else around.provider

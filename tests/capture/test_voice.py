@@ -3,12 +3,13 @@
 import asyncio
 from decimal import Decimal
 
+from strands import tool
 from strands.bidi import BidiAgent
 from strands.bidi.models import BidiModel
 from strands.bidi.types import events as bidi
 
 from harness.records import Usage
-from tests.observed import echo
+from tests.observed import echo, use
 
 SONIC = "amazon.nova-2-sonic-v1:0"
 
@@ -101,3 +102,14 @@ async def test_agents_that_use_one_model_in_turn_record_each_response_once(seen)
         await talk(BidiAgent(model, hooks=[seen.harness]), script[-1])
 
     assert len(seen.turns) == 3
+
+
+async def test_a_voice_agent_that_a_tool_starts_is_followed(seen):
+    @tool
+    async def phone() -> None:
+        """Makes a call."""
+        await talk(BidiAgent(ScriptedVoice([start(), usage(), last := stop()])), last)
+
+    await seen.agent(use("phone"), "Done", tools=[phone]).invoke_async("Hello")
+
+    assert seen.tool_calls[0].totals.cost_usd == Decimal("0.0042")
