@@ -1,6 +1,10 @@
-from tests.cache.service import Service
+from harness.capture import prompts
+from tests.cache.bedrock import caching_bedrock
+from tests.cache.service import Service, prose
 from tests.command_line import harness_json
-from tests.web.reading import column, dollars, figures, follow, to_the_microdollar
+from tests.observed import agent_with
+from tests.web import runs
+from tests.web.reading import column, dollars, figures, follow, names, to_the_microdollar
 
 
 def test_misses_what_ifs_and_each_calls_cache_are_those_of_the_commands(visit):
@@ -30,3 +34,20 @@ def test_misses_what_ifs_and_each_calls_cache_are_those_of_the_commands(visit):
         for call in calls
     ]
     assert column(page, "#cache .why", "why")[0].startswith("The system prompt changed: ")
+
+
+def test_a_miss_between_processes_is_listed_without_a_link_that_would_find_no_turn(visit):
+    with caching_bedrock() as server:
+        model, history = Service().bedrock_model(server.url), []
+        for hour in ("9:00", "9:01"):
+            prompts._prompts.cache_clear()  # as a new process starts
+            with runs.watching("prod") as watcher:
+                shared = {
+                    "messages": history,
+                    "trace_attributes": {"session.id": "order-1"},
+                    "hooks": [watcher],
+                }
+                agent_with(model=model, system_prompt=f"{hour} {prose(1500, 'system')}", **shared)("Hello")
+    page = visit("/cache")
+
+    assert (names(page, "#misses"), page.locator("#misses a").count()) == (["system_changed"], 0)
