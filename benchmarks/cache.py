@@ -98,7 +98,7 @@ def errors(seeds):
         wrong += not set(reasons(service.run(f"{seed}"))) <= possible
         found = harness_json("whatif", *flags)
         (change,) = found["changes"]
-        really = service.but(code=change["code"]).run(f"{seed} changed")
+        really = service.following(change).run(f"{seed} changed")
         error = abs(float(cost(change, "predicted_cost_usd") / cost(really) - 1))
         fits.append(abs(found["replay_error"]))
         misses["trimming" if "--window" in flags else "other"].append(error)

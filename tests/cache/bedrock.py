@@ -1,7 +1,8 @@
-"""A loopback Bedrock that caches by the documented rules. It shares no code with the product's cache model.
+"""A loopback provider that caches by the documented rules. It shares no code with the product's cache model.
 
-It works on the request's own text, and counts tokens in a way of its own: one for each word of up to six
-letters, for each group of up to three digits, and for every second other character.
+It speaks Bedrock's Converse, Anthropic's Messages and OpenAI's Chat Completions, the last also as a gateway to
+Claude. It works on the request's own text, and counts tokens in a way of its own: one for each word of up to
+six letters, for each group of up to three digits, and for every second other character.
 """
 
 import json
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from urllib.parse import unquote
 
-from tests.providers import bedrock_stream, provider_server
+from tests.providers import anthropic_stream, bedrock_stream, error, openai_stream, provider_server
 
 SECONDS = {"5m": 300, "1h": 3600}
 TOOL_PREAMBLE = 313  # as Anthropic documents it for its current models
@@ -41,6 +42,73 @@ def blocks_of(body):
             yield message["role"], block, block_tokens(block) + 3 * (index == 0)
 
 
+def as_converse(body):
+    """A request of Anthropic's or OpenAI's protocol, in Bedrock's form."""
+
+    def blocks(content):
+        for part in [{"text": content}] if isinstance(content, str) else content or ():
+            inner = part.get("content") if part.get("type") == "tool_result" else None
+            if inner is not None:
+                yield {"toolResult": {"id": part["tool_use_id"], "content": list(blocks(inner))}}
+            elif part.get("type") == "tool_use":
+                yield {"toolUse": part}
+            else:
+                yield {"text": part["text"]} if "text" in part else without(part, "cache_control")
+            if mark := part.get("cache_control"):
+                yield {"cachePoint": without(mark, "type")}
+
+    system, messages = list(blocks(body.get("system"))), []
+    for message in body["messages"]:
+        content = [*blocks(message.get("content"))]
+        calls = [call["function"] | {"id": call["id"]} for call in message.get("tool_calls", ())]
+        content += [{"toolUse": call | {"input": call["arguments"]}} for call in calls]
+        if message["role"] == "tool":
+            result = {
+                "id": message["tool_call_id"],
+                "content": [one for one in content if "cachePoint" not in one],
+            }
+            content = [{"toolResult": result}, *(one for one in content if "cachePoint" in one)]
+        if mark := message.get("cache_control"):
+            content.append({"cachePoint": without(mark, "type")})
+        if message["role"] == "system":
+            system += content
+        else:
+            messages.append({"role": message["role"], "content": content})
+    return {"toolConfig": {"tools": list(blocks(body.get("tools")))}, "system": system, "messages": messages}
+
+
+def without(mapping, key):
+    return {name: value for name, value in mapping.items() if name != key}
+
+
+def refusal(model, body):
+    """Why Bedrock would refuse these cache points, if it would."""
+    blocks = [(role, block) for role, block, _ in blocks_of(body)]
+    places = [at for at, (_, block) in enumerate(blocks) if "cachePoint" in block]
+    lifetimes = [SECONDS[blocks[at][1]["cachePoint"].get("ttl", "5m")] for at in places]
+    if len(places) > 4 or lifetimes != sorted(lifetimes, reverse=True):
+        return "At most four points, and no longer lifetime after a shorter one."
+    for at in places:
+        before = blocks[at - 1][1]
+        if before.get("document", {}).get("format", "pdf") != "pdf" or (
+            "nova" in model and "text" not in before
+        ):
+            return "No point may follow this block."
+    return None
+
+
+def reply_to(messages):
+    """The text and the tool calls that answer a question. `use TOOL` and `retry TOOL TIMES` ask for calls."""
+    texts = [" ".join(block.get("text", "") for block in message["content"]) for message in messages]
+    tools = [(name, {}) for name in re.findall(r"use (\w+)", texts[-1])]
+    asked = max((at for at, text in enumerate(texts) if "Question" in text), default=0)
+    if (retry := re.search(r"retry (\w+) (\d+)", texts[asked])) and len(texts) - asked < 2 * int(retry[2]):
+        tools = [(retry[1], {})]
+    return (
+        "" if tools else f"Here is answer number {count(texts[-1])}. " + "It is all in hand. " * 12
+    ), tools
+
+
 class Bedrock:
     """Answers a question that says `use TOOL` by calling that tool, and anything else in words."""
 
@@ -53,21 +121,58 @@ class Bedrock:
 
     def __next__(self):
         request = self.server.requests.pop()
-        body = request.json
-        asked = " ".join(block.get("text", "") for block in body["messages"][-1]["content"])
-        tools = [(name, {}) for name in re.findall(r"use (\w+)", asked)]
-        text = (
-            ""
-            if tools
-            else f"Here is answer number {count(body['messages'][-1])}. " + "It is all in hand. " * 12
-        )
+        is_converse = request.path.startswith("/model/")
+        body = request.json if is_converse else as_converse(request.json)
+        model = unquote(request.path.split("/")[2]) if is_converse else request.json["model"]
+        if problem := refusal(model, body):
+            return error(400, problem, "ValidationException")
+        text, tools = reply_to(body["messages"])
         output = count(text) + sum(6 + count(list(tool)) for tool in tools)
-        usage = self.input_usage(unquote(request.path.split("/")[2]), body) | {"outputTokens": output}
+        usage = (self.gpt_usage if "gpt" in model else self.input_usage)(model, body) | {
+            "outputTokens": output
+        }
         self.usages.append(usage)
-        return bedrock_stream(text=text, tools=tools, usage=usage)
+        if is_converse:
+            return bedrock_stream(text=text, tools=tools, usage=usage)
+        plain, read, written = (
+            usage[f"{part}Tokens"] for part in ("input", "cacheReadInput", "cacheWriteInput")
+        )
+        claude = {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        if request.path.endswith("/messages"):
+            split = {
+                f"ephemeral_{one['ttl']}_input_tokens": one["inputTokens"] for one in usage["cacheDetails"]
+            }
+            split = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0} | split
+            usage = {"input_tokens": plain, "output_tokens": output, "cache_creation": split} | claude
+            return anthropic_stream(text=text, tools=tools, usage=usage, model=model)
+        usage = {"prompt_tokens": plain + read + written, "completion_tokens": output}
+        usage["prompt_tokens_details"] = {"cached_tokens": read, "cache_write_tokens": written}
+        return openai_stream(
+            text=text, tools=tools, usage=usage | (claude if "claude" in model else {}), model=model
+        )
+
+    def gpt_usage(self, model, body):
+        """From GPT-5.6 only whole requests are kept, at a price. Before it any prefix is, for a day."""
+        now, is_new = time.time_ns() / 1e9, "gpt-5.6" in model
+        prefixes, total, digest = [], 0, sha256(model.encode())
+        for role, block, tokens in blocks_of(body):
+            digest.update(json.dumps([role, block], sort_keys=True).encode())
+            prefixes.append((digest.hexdigest(), total := total + tokens))
+        read = max((tokens for key, tokens in prefixes if self.expiry.get(key, 0) >= now), default=0)
+        for key, tokens in prefixes[-1:] if is_new else prefixes:
+            self.expiry[key] = (now + (1800 if is_new else 86_400)) * (tokens >= 1024)
+        read, written = (read, (total - read) * (total >= 1024)) if is_new else (read - read % 128, 0)
+        return {
+            "inputTokens": total - read - written,
+            "cacheReadInputTokens": read,
+            "cacheWriteInputTokens": written,
+        }
 
     def input_usage(self, model, body):
-        now, minimum = time.time_ns() / 1e9, 4096 if "haiku-4-5" in model else 1024
+        now, minimum = (
+            time.time_ns() / 1e9,
+            4096 if "haiku-4-5" in model or model.endswith("/haiku") else 1024,
+        )
         prefixes, points, total, digest = [], [], 0, sha256(model.encode())
         for role, block, tokens in blocks_of(body):
             if "cachePoint" not in block:
@@ -76,7 +181,6 @@ class Bedrock:
                 prefixes.append((digest.hexdigest(), total))
             elif total >= minimum:
                 points.append((len(prefixes) - 1, block["cachePoint"].get("ttl", "5m")))
-        assert len(points) <= 4
 
         read = 0
         for at, ttl in points:

@@ -1,9 +1,11 @@
-"""A support service on the real `BedrockModel`, with each of the usual ways to break its cache."""
+"""A support service on Strands' real models, with each of the usual ways to set it up and to break its cache."""
 
 import random
+import tempfile
 import time
 import warnings
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
@@ -11,12 +13,16 @@ from unittest.mock import patch
 
 import boto3
 from prometheus_client import CollectorRegistry
-from strands import Agent
+from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.models import BedrockModel, CacheConfig
+from strands.session import FileSessionManager, SnapshotSessionManager
+from strands.storage import LocalFileStorage
 from strands.tools import PythonAgentTool
 
 from harness import Harness
+from harness.capture import prompts
+from tests import clients
 from tests.cache.bedrock import caching_bedrock
 from tests.command_line import harness_json
 
@@ -30,16 +36,18 @@ def prose(words, seed):
     return " ".join(word + "." * (index % 11 == 10) for index, word in enumerate(chosen))
 
 
-def make_tool(name, result_words):
+def make_tool(name, result_words, **result):
     def run(use, **_):
-        return {
-            "toolUseId": use["toolUseId"],
-            "status": "success",
-            "content": [{"text": prose(result_words, name)}],
-        }
+        content = [{"text": prose(result_words, name)}]
+        return {"toolUseId": use["toolUseId"], "status": "success", "content": content} | result
 
     spec = {"name": name, "description": prose(170, name), "inputSchema": {"json": {"type": "object"}}}
     return PythonAgentTool(name, spec, run)
+
+
+def new_process():
+    """Makes the next `Harness` remember nothing of earlier requests."""
+    prompts._prompts.cache_clear()
 
 
 @contextmanager
@@ -58,7 +66,9 @@ def aws():
 @dataclass(frozen=True)
 class Service:
     cache: str | None = "5m"
+    client: str = "bedrock"  # or another function of tests.clients
     model: str = SONNET
+    prices: dict | None = None
     system_words: int = 1500
     result_words: int = 500
     timestamp: bool = False
@@ -67,63 +77,119 @@ class Service:
     pauses: tuple[float, ...] = (20,)
     conversations: int = 1
     turns: int = 8
-    agent_per_request: bool = False
+    requests: tuple[str, ...] = ("", "", "Please use orders.", "Please use stock.")
+    agent_per_request: bool = False  # the application hands each new Agent the history
+    keeps_all: bool = False  # and that history is its own, which nothing trims
+    session: str = ""  # "file" or "snapshot": an Agent for each request, with a stored session
+    process_per_request: bool = False
+    researcher: bool = False  # a sub-agent, made inside a tool, on the same model object
+    system: Callable = lambda number, rules: rules
+    question: Callable = lambda number, text: text
+    tools: Callable = lambda number, tools: tools
+    options: Callable = dict  # more arguments of `Agent`
     seed: int = 0
-    code: str = ""  # what `whatif` printed, which then makes the agent
+    patch: str = ""  # as `whatif` printed it
+    patched: str | None = None  # the only agent that gets it
 
     def but(self, **changes):
         return replace(self, **changes)
 
+    def following(self, fix):
+        """The service with this change's or finding's patch pasted in, after each `Agent(...)`."""
+        return self.but(patch=fix["patch"], patched=fix["agent"] if self.researcher else None)
+
     def run(self, label="run", **options):
         """Returns `show --json`. Each run has a server, and so a cache, of its own."""
-        harness = Harness(label=label, registry=CollectorRegistry(), strict=True, **options)
-        with harness, caching_bedrock() as server, clock() as wait, warnings.catch_warnings():
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore", DeprecationWarning)
-            self.talk(harness, self.bedrock_model(server.url), wait)
-        return harness_json("show", harness.run_id)
+            server, wait = stack.enter_context(caching_bedrock()), stack.enter_context(clock())
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            options = {"label": label, "strict": True, "prices": self.prices} | options
+            harnesses = []
+
+            def start():
+                if self.process_per_request or not harnesses:
+                    new_process()
+                    harnesses.append(stack.enter_context(Harness(registry=CollectorRegistry(), **options)))
+                return harnesses[-1]
+
+            self.talk(start, self.strands_model(server), wait, folder)
+        return harness_json(
+            "show", *(["--label", label] if self.process_per_request else [harnesses[0].run_id])
+        )
+
+    def strands_model(self, server):
+        if self.client == "bedrock":
+            return self.bedrock_model(server.url)
+        model = getattr(clients, self.client)(server, self.model)
+        model.update_config(**self.cache_config())
+        return model
 
     def bedrock_model(self, url):
-        config = {"cache_config": CacheConfig(ttl=None if self.cache == "5m" else "1h")} if self.cache else {}
-        return BedrockModel(boto_session=aws(), endpoint_url=url, model_id=self.model, **config)
+        return BedrockModel(boto_session=aws(), endpoint_url=url, model_id=self.model, **self.cache_config())
 
-    def talk(self, harness, model, wait):
-        dice, agents = random.Random(self.seed), {}
+    def cache_config(self):
+        strategy = "anthropic" if self.model.startswith("arn:") else "auto"
+        return (
+            {"cache_config": CacheConfig(strategy, ttl="1h" if self.cache == "1h" else None)}
+            if self.cache
+            else {}
+        )
+
+    def talk(self, start, model, wait, folder):
+        dice, agents, logs = random.Random(self.seed), {}, {}
         order = [who for who in range(self.conversations) for _ in range(self.turns)]
         dice.shuffle(order)
+        rebuilds = self.agent_per_request or self.session or self.process_per_request or self.keeps_all
         for number, who in enumerate(order):
-            agent = agents.get(who)
-            if not agent or self.agent_per_request or self.shuffle or self.timestamp:
-                plain = (
-                    [{"role": one["role"], "content": one["content"]} for one in agent.messages]
-                    if agent
-                    else []
+            agent, log = agents.get(who), logs.setdefault(who, [])
+            if not agent or rebuilds or self.shuffle or self.timestamp:
+                kept = log if self.keeps_all or not agent else agent.messages
+                state = {"messages": [{"role": one["role"], "content": one["content"]} for one in kept]}
+                state = (
+                    {"session_manager": self.session_manager(f"s{who}", folder)} if self.session else state
                 )
-                agents[who] = agent = harness.attach(self.agent(model, number, plain))
-            tool = dice.choice(["", "", "Please use orders.", "Please use stock."])
-            moved = f"It is 10:{number:02}. " * (self.timestamp and "Build system_prompt once" in self.code)
-            agent(f"{moved}Question {number}: {prose(dice.randint(10, 60), number)} {tool}")
+                agents[who] = agent = self.agent(model, number, hooks=[start()], **state)
+            request = dice.choice(self.requests)
+            text = f"Question {number}: {prose(dice.randint(10, 60), number)} {request}"
+            agent(self.question(number, text))
+            log += agent.messages[-4 if request else -2 :]
             wait(dice.choice(self.pauses))
 
-    def agent(self, model, number, messages):
+    def session_manager(self, name, folder):
+        if self.session == "file":
+            return FileSessionManager(name, folder)
+        return SnapshotSessionManager(name, storage=LocalFileStorage(folder))
+
+    def agent(self, model, number, **state):
+        @tool
+        def research():
+            """Looks something up."""
+            rules, tools = prose(2500, "research"), [make_tool("archive", 1500), make_tool("atlas", 5)]
+            helper = self.made(name="researcher", model=model, system_prompt=rules, tools=tools)
+            return str(helper(f"Question {number}: please use archive."))
+
         tools = [make_tool("orders", self.result_words), make_tool("stock", 30)]
         tools += [make_tool(name, 5) for name in ("refund", "returns", "vouchers", "warranty")]
         if self.shuffle:
             random.Random(number).shuffle(tools)
-        system_prompt = prose(self.system_words, "system")
-        if self.timestamp and "Build system_prompt once" not in self.code:
-            system_prompt = f"{system_prompt[:2000]} It is 10:{number:02}. {system_prompt[2000:]}"
+        rules = prose(self.system_words, "system")
+        if self.timestamp:
+            rules = f"{rules[:2000]} It is 10:{number:02}. {rules[2000:]}"
+        if self.window:
+            state["conversation_manager"] = SlidingWindowConversationManager(self.window)
+        state |= {"name": "desk"} if self.researcher else {}
+        tools = self.tools(number, tools + [research] * self.researcher)
+        return self.made(
+            model=model, system_prompt=self.system(number, rules), tools=tools, **state, **self.options()
+        )
 
-        def make_agent(**keywords):
-            if self.window:
-                keywords.setdefault("conversation_manager", SlidingWindowConversationManager(self.window))
-            return Agent(messages=messages, callback_handler=None, **keywords)
-
-        names = {"model": model, "tools": tools, "system_prompt": system_prompt}
-        if not self.code:
-            return make_agent(**names)
-        with patch("strands.Agent", make_agent):
-            exec(self.code, names)
-        return names["agent"]
+    def made(self, **arguments):
+        agent = Agent(callback_handler=None, **arguments)
+        if self.patched in (None, agent.name):
+            exec(self.patch, {"agent": agent})
+        return agent
 
 
 def cost(document, key="cost_usd"):

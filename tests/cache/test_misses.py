@@ -9,7 +9,6 @@ from starlette.testclient import TestClient
 from strands.session import FileSessionManager
 
 from harness._settings import default_ledger
-from harness.capture import prompts
 from harness.cost.cache.shapes import Recent
 from harness.ledger import Ledger
 from harness.reports.compare.noise import steadied
@@ -17,7 +16,7 @@ from harness.reports.savings.misses import call_caches
 from harness.reports.selection import Selection
 from harness.web.app import create_app
 from tests.cache.bedrock import caching_bedrock
-from tests.cache.service import HAIKU, Service, clock, cost, make_tool, prose, reasons
+from tests.cache.service import HAIKU, Service, clock, cost, make_tool, new_process, prose, reasons
 from tests.command_line import harness, harness_json
 from tests.observed import agent_with
 
@@ -43,10 +42,6 @@ def agent(seen, model):
     for question in ("Please use orders.", prose(200, 1), prose(200, 2)):
         made(question)
     return made
-
-
-def new_process():
-    prompts._prompts.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,15 @@
+"""A real MCP server on stdio, whose tool answers in many text blocks."""
+
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("catalogue")
+
+
+@server.tool(structured_output=False)
+def catalogue() -> list[str]:
+    """Lists the products."""
+    return [f"Product {number} is in stock and will be sent within days. " * 12 for number in range(20)]
+
+
+if __name__ == "__main__":
+    server.run()
