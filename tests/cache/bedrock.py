@@ -1,14 +1,15 @@
 """A loopback provider that caches by the documented rules. It shares no code with the product's cache model.
 
-It speaks Bedrock's Converse, Anthropic's Messages and OpenAI's Chat Completions, the last also as a gateway to
-Claude. It works on the request's own text, and counts tokens in a way of its own: one for each word of up to
-six letters, for each group of up to three digits, and for every second other character.
+It speaks Bedrock's Converse, Anthropic's Messages and OpenAI's Chat Completions, the last also as a gateway
+to Claude. It works on the request's own text, and counts tokens in a way of its own: one for each word of up
+to six letters, for each group of up to three digits, and for every second other character.
 """
 
 import json
 import re
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from hashlib import sha256
 from urllib.parse import unquote
 
@@ -144,7 +145,9 @@ class Bedrock:
             }
             split = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0} | split
             usage = {"input_tokens": plain, "output_tokens": output, "cache_creation": split} | claude
-            return anthropic_stream(text=text, tools=tools, usage=usage, model=model)
+            reply = anthropic_stream(text=text, tools=tools, usage=usage, model=model)
+            # Each turn has a new event loop, on which this client would send a request twice.
+            return replace(reply, headers=reply.headers | {"Connection": "close"})
         usage = {"prompt_tokens": plain + read + written, "completion_tokens": output}
         usage["prompt_tokens_details"] = {"cached_tokens": read, "cache_write_tokens": written}
         return openai_stream(

@@ -1,4 +1,4 @@
-"""A support service on Strands' real models, with each of the usual ways to set it up and to break its cache."""
+"""A support service on real Strands models, with the usual ways to set it up and to break its cache."""
 
 import random
 import tempfile
@@ -19,6 +19,7 @@ from strands.models import BedrockModel, CacheConfig
 from strands.session import FileSessionManager, SnapshotSessionManager
 from strands.storage import LocalFileStorage
 from strands.tools import PythonAgentTool
+from strands.vended_plugins.context_injector import ContextInjector
 
 from harness import Harness
 from harness.capture import prompts
@@ -28,6 +29,7 @@ from tests.command_line import harness_json
 
 SONNET = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 HAIKU = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/"
 WORDS = "the order parcel refund customer will may must be sent checked within days of a to shop policy"
 
 
@@ -43,6 +45,11 @@ def make_tool(name, result_words, **result):
 
     spec = {"name": name, "description": prose(170, name), "inputSchema": {"json": {"type": "object"}}}
     return PythonAgentTool(name, spec, run)
+
+
+def injected():
+    dice = random.Random(0)
+    return {"plugins": [ContextInjector(lambda context: prose(300, dice.random()))]}
 
 
 def new_process():

@@ -10,20 +10,29 @@ from pathlib import Path
 import pytest
 from mcp import StdioServerParameters, stdio_client
 from strands.tools.mcp import MCPClient
-from strands.vended_plugins.context_injector import ContextInjector
 from strands.vended_plugins.skills import AgentSkills, Skill
 
 from harness._settings import default_ledger
 from harness.cost.cache.change import Change, placed_points
 from harness.ledger import Ledger, Query
 from harness.reports.savings.traffic import requests_of
-from tests.cache.service import HAIKU, SONNET, Service, cost, make_tool, prose, random_service, reasons
+from tests.cache.service import (
+    HAIKU,
+    PROFILE,
+    SONNET,
+    Service,
+    cost,
+    injected,
+    make_tool,
+    prose,
+    random_service,
+    reasons,
+)
 from tests.command_line import harness_json
 
 pytestmark = pytest.mark.slow
 
 NOVA = "us.amazon.nova-pro-v1:0"
-PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/"
 POINT = {"cachePoint": {"type": "default"}}
 IMAGE = {
     "image": {"format": "png", "source": {"bytes": b"\x89PNG\r\n\x1a\n" + random.Random(0).randbytes(900)}}
@@ -65,11 +74,6 @@ def own_point(behind, **point):
 def skills():
     known = [Skill(f"skill-{number}", prose(90, number), "Do it.") for number in range(12)]
     return {"plugins": [AgentSkills(known)]}
-
-
-def injected():
-    dice = random.Random(0)
-    return {"plugins": [ContextInjector(lambda context: prose(300, dice.random()))]}
 
 
 def aliased(name, model):

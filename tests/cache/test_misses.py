@@ -21,6 +21,7 @@ from tests.command_line import harness, harness_json
 from tests.observed import agent_with
 
 HEALTHY = Service(turns=6)
+WIDE_STEPS = {"turns": 2, "requests": ("use stock " * 12,)}
 PROMPT = prose(1500, "system")
 
 
@@ -53,6 +54,7 @@ def agent(seen, model):
         ({"window": 4}, "history_changed", "trimmed"),
         ({"window": 4, "agent_per_request": True}, "history_changed", "trimmed"),
         ({"timestamp": True, "conversations": 4, "turns": 1}, "system_changed", "tokens into"),
+        (WIDE_STEPS, "beyond_lookback", "24 new blocks"),
         ({"cache": None}, "not_enabled", "no cache point"),
         ({"model": HAIKU, "system_words": 300, "turns": 3}, "below_minimum", "caches from 4,096"),
     ],

@@ -1,119 +1,297 @@
-"""Each prediction against really running the code that it prints."""
+"""What `whatif` and the findings say, refuse and leave unpredicted. test_matrix.py holds their figures."""
 
-import random
+import json
 from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from strands import Agent
+from strands.agent.conversation_manager import SummarizingConversationManager
+from strands.models import CacheConfig
 
 from harness._settings import default_ledger
+from harness.cli.whatif import patcher
 from harness.cost.cache.change import Change
+from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
+from harness.reports.figures import EXPECTED_TOOLS
 from harness.reports.savings.fixes import SetUp, fix_for
+from harness.reports.savings.misses import misses_in
+from harness.reports.savings.traffic import from_cold_cache
 from harness.reports.savings.whatif import what_if
 from harness.testing import Reply, ScriptedModel, Usage
-from tests.cache.service import HAIKU, Service, cost, make_tool, prose, random_service, reasons
+from tests.cache.bedrock import caching_bedrock
+from tests.cache.service import HAIKU, PROFILE, SONNET, Service, cost, injected, make_tool, prose, reasons
 from tests.command_line import harness, harness_json
 from tests.stored import store
 
-HEALTHY = Service(turns=7)
+HEALTHY = Service(turns=5)
+TOTALS = ("predicted_cost_usd", "patch_cost_usd", "input_tokens")
+TEAM = HEALTHY.but(researcher=True, turns=3, requests=("Please use research.",))
 
 
-def error_of(service, change):
-    really = service.but(code=change["code"]).run("changed")
-    return float(cost(change, "predicted_cost_usd") / cost(really) - 1)
+class SummariseEveryFewTurns(SummarizingConversationManager):
+    def apply_management(self, agent, **kwargs):
+        if len(agent.messages) > 6:
+            self.reduce_context(agent)
 
 
-@pytest.mark.parametrize(
-    ("set_up", "flags"),
-    [
-        ({"cache": None}, "--cache 5m"),
-        ({"cache": None, "timestamp": True}, "--cache 5m"),
-        ({"cache": None, "shuffle": True}, "--cache 5m"),
-        ({"cache": None, "agent_per_request": True}, "--cache 5m"),
-        ({"shuffle": True}, "--cache off"),
-        ({}, "--window 4"),
-        ({}, "--window 2"),
-        ({"window": 4}, "--window 100"),
-        ({}, "--without-tool refund --without-tool returns"),
-        ({"result_words": 2000}, "--cap-results 300"),
-        ({}, f"--model {HAIKU}"),
-        (
-            {"pauses": (420,), "result_words": 2000},
-            f"--cache 1h --window 6 --cap-results 900 --model {HAIKU}",
-        ),
-    ],
+SUMMARISING = HEALTHY.but(
+    turns=8, options=lambda: {"conversation_manager": SummariseEveryFewTurns(0.5, preserve_recent_messages=2)}
 )
-def test_a_prediction_is_within_5_percent_of_running_its_code(set_up, flags):
-    service = HEALTHY.but(**set_up)
-    shown = service.run()
-    found = harness_json("whatif", "run", *flags.split())
-
-    assert found["cost_usd"] == shown["cost_usd"]
-    assert abs(found["replay_error"]) < 0.01
-    assert abs(error_of(service, found["changes"][0])) < 0.05
 
 
-@pytest.mark.parametrize(
-    ("fault", "fix", "needs_checking"),
-    [
-        ({"timestamp": True}, "--stable-system", True),
-        ({"shuffle": True}, "--sort-tools", False),
-        ({"pauses": (420,)}, "--cache 1h", False),
-        ({"window": 10, "turns": 12}, "--trim-to", True),
-        ({"cache": None, "shuffle": True}, "--cache 5m --sort-tools", False),
-    ],
-)
-def test_the_search_and_the_findings_give_the_fix(fault, fix, needs_checking):
-    service = HEALTHY.but(**fault)
-    shown = service.run()
-    best = harness_json("whatif")["changes"][0]
-    finding = next(one for one in shown["findings"] if one["kind"] in ("cache_miss", "uncached_prefix"))
-
-    assert fix in best["flags"]
-    assert best["needs_checking"] == finding["needs_checking"] == needs_checking
-    assert abs(error_of(service, best)) < 0.05
-    predicted = cost(shown) - cost(finding, "saving_usd")
-    assert abs(error_of(service, finding | {"predicted_cost_usd": predicted})) < 0.05
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_random_traffic(seed):
-    service, possible, flags = random_service(random.Random(seed))
-
-    assert set(reasons(service.run())) <= possible
+def only_change(*flags):
     (change,) = harness_json("whatif", *flags)["changes"]
-    assert abs(error_of(service, change)) < (0.1 if "--window" in flags else 0.05)
+    return change
 
 
-def test_the_code_leaves_out_a_tool_that_is_an_agent():
+def finding(shown, kind):
+    (found,) = [one for one in shown["findings"] if one["kind"] == kind]
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("set_up", "flags", "why"),
+    [
+        (
+            {"client": "openai", "model": "claude-sonnet-4-5", "cache": None},
+            "--cache 5m",
+            "only BedrockModel",
+        ),
+        ({"options": injected, "cache": None}, "--cache 5m", "added to each request and then dropped"),
+        ({"options": SUMMARISING.options}, "--window 4", "summarised or edited"),
+        ({"model": PROFILE + "x", "cache": None}, "--cache 5m", "hides its model"),
+        ({}, "--without-tool orders --without-tool stock", "these turns needed"),
+        ({}, "--model google:gemini-2.5-pro", "does not say when its cache is read"),
+    ],
+)
+def test_what_is_not_tested_is_not_predicted(set_up, flags, why):
+    HEALTHY.but(**set_up).run()
+    found = harness_json("whatif", *flags.split())
+
+    assert found["predicted_cost_usd"] is found["changes"][0]["saving_usd"] is None
+    assert why in found["changes"][0]["not_predicted"]
+    assert "not predicted, because" in harness("whatif", *flags.split()).output
+
+
+def test_a_patch_keeps_the_agent_and_its_settings_and_can_run_twice():
+    change = Change(
+        cache="1h", extra_point=True, window=8, trim_to=4, cap_results=60, without_tools=("stock",)
+    )
+    patch = fix_for(replace(change, model=HAIKU, sort_tools=True), SetUp(names_lifetimes=True)).patch
+    with caching_bedrock() as server:
+        model = HEALTHY.bedrock_model(server.url)
+        model.update_config(temperature=0.3)
+        tools = [make_tool(name, 500) for name in ("orders", "stock")]
+        names = {"agent": (agent := Agent(model=model, tools=tools, callback_handler=None))}
+        exec(patch + "\n" + patch, names)
+        agent("Question: please use orders.")
+
+    assert names["agent"] is agent
+    assert agent.model is model
+    assert (model.config["temperature"], model.config["model_id"]) == (0.3, HAIKU)
+    assert agent.tool_names == ["orders"]
+    (result,) = agent.messages[2]["content"][0]["toolResult"]["content"]
+    assert result["text"] == prose(500, "orders")[:240] + " [The rest was cut.]"
+
+
+def test_code_makes_an_agent_of_the_programs_parts():
     helper = Agent(model=ScriptedModel([]), name="helper")
     names = {"model": ScriptedModel([]), "tools": [helper, make_tool("stock", 5)], "system_prompt": ""}
-    exec(fix_for(Change(without_tools=("helper",)), SetUp()).code, names)
+    exec(fix_for(Change(without_tools=("helper",), stable_system=True), SetUp()).code, names)
 
     assert names["agent"].tool_names == ["stock"]
 
 
-def test_strands_own_tools_are_never_left_out_and_each_agent_is_named(observe):
+@pytest.mark.parametrize("name", ['a"b\\', "x\nimport os", "注文\u2028", "MOST"])
+def test_a_name_stays_text_in_a_patch(name):
+    change = Change(without_tools=(name,), cap_results=100, cap_tool=name, model=f"openai:{name}", window=4)
+    names = {"model": ScriptedModel([]), "tools": [], "system_prompt": ""}
+    exec(fix_for(change, SetUp(), agent=name).code, names)
+
+    assert names["left_out"] == [name]
+    assert name in names["cap_result"].__code__.co_consts
+    assert "os" not in names
+
+
+def test_run_with_changes_only_the_named_agent_though_the_model_is_shared():
+    model = ScriptedModel([])
+    desk, helper = Agent(model=model, name="desk"), Agent(model=model)
+    apply = patcher(f"--agent research --cache 1h --model {HAIKU}")
+
+    assert (apply(desk), apply(helper, "research")) == (False, True)
+    assert helper.model.config["cache_config"] == CacheConfig(ttl="1h")
+    assert "cache_config" not in desk.model.config
+    assert desk.model.config["model_id"] != helper.model.config["model_id"] == HAIKU
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no change"),
+        ("--cache 2h", "not one of"),
+        ("--since 1d", "No such option"),
+        ("--cap-tool 'x", "No closing quotation"),
+        ("--stable-system", "edit by hand"),
+    ],
+)
+def test_run_with_refuses_what_is_no_patch(text, message):
+    with pytest.raises(HarnessError, match=message):
+        patcher(text)
+
+
+def test_one_agent_is_changed_alone_and_shows_only_its_own_misses():
+    TEAM.but(timestamp=True).run()
+    own = cost(harness_json("spend", "--where", "agent=researcher"))
+    narrowed = harness_json("whatif", "--where", "agent=researcher", "--model", HAIKU)
+    whole = harness_json("whatif", "--agent", "researcher", "--model", HAIKU)
+
+    assert cost(narrowed) == own < cost(whole)
+    assert narrowed["changes"] == [whole["changes"][0] | {key: narrowed["changes"][0][key] for key in TOTALS}]
+    assert 0 < cost(whole["changes"][0], "saving_usd") < own
+    assert "They are" in harness("whatif", "--agent", "nobody", exit_code=2).output
+    ledger = Ledger(default_ledger())
+    assert [one.reason for one in misses_in(ledger, Query().having("agent", "desk")).sums] == [
+        "system_changed"
+    ]
+    assert misses_in(ledger, Query().having("agent", "researcher")).sums == []
+
+
+def test_misses_between_processes_count_in_any_selection():
+    shown = HEALTHY.but(timestamp=True, process_per_request=True, session="file").run()
+    ledger = Ledger(default_ledger())
+
+    assert {one.reason: one.calls for one in misses_in(ledger, Query()).sums} == reasons(shown)
+    assert reasons(shown) == {"system_changed": 4}
+    assert "finds more" in misses_in(ledger, Query(), most=2).note
+
+
+def test_neither_strands_tools_nor_those_of_a_check_are_left_out(observe):
     seen = observe(ledger=None)
-    for name in ("desk", "researcher"):
-        replies = [Reply("Hi", usage=Usage(3000, 10))]
-        seen.agent(*replies, name=name, tools=[make_tool("stock", 5)], context_manager="auto")("Hello")
+    tools = [make_tool(name, 5) for name in ("stock", "lookup")]
+    options = {"tools": tools, "context_manager": "auto", "trace_attributes": {EXPECTED_TOOLS: "lookup"}}
+    seen.agent(Reply("Hi", usage=Usage(3000, 10)), **options)("Hello")
     seen.harness.close()
 
-    (change, *_) = [one for one in harness_json("whatif")["changes"] if "--without-tool" in one["flags"]]
     assert all("retrieve_context" in turn.tool_specs for _, turn in Ledger(default_ledger()).stream(Query()))
-    assert "retrieve_context" not in change["flags"]
-    assert any("in each agent: desk, researcher" in note for note in change["notes"])
+    assert (
+        only_change()["flags"]
+        == finding(harness_json("show"), "unused_tools")["flags"]
+        == "--without-tool stock"
+    )
 
 
-def test_an_unpriced_profile_is_not_called_free_and_says_what_it_hides():
-    profile = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc"
-    store("profile", ["Hi", "Bye"], model_id=profile)
+def test_a_cap_says_how_much_of_which_results_it_cuts():
+    shown = HEALTHY.but(result_words=2000, turns=3, requests=("Please use orders.",)).run()
+    kept = 1200 / len(prose(2000, "orders"))
 
-    assert "these calls have no known price" in harness("whatif").output
-    assert any("hides its model" in note for note in harness_json("show")["notes"])
+    assert (
+        f"The cap cuts {1 - kept:.0%} of the text of 3 of the 3 results of orders."
+        in only_change("--cap-results", 300)["notes"]
+    )
+    assert "of the text of 3 of the 3 results of orders" in finding(shown, "large_result")["advice"]
+
+
+def test_repeats_cost_the_cycles_that_they_caused():
+    service = HEALTHY.but(cache=None, turns=2, result_words=100)
+    once, often = (service.but(requests=(f"Please retry orders {times}.",)).run() for times in (1, 12))
+    found = finding(often, "repeated_call")
+
+    assert "22 more cycles" in found["evidence"]
+    assert found["needs_edit"]
+    assert cost(found, "saving_usd") == pytest.approx(cost(often) - cost(once), rel=Decimal("0.05"))
+
+
+def test_summaries_are_a_finding():
+    shown = SUMMARISING.run()
+    calls = [call for _, turn in Ledger(default_ledger()).stream(Query()) for call in turn.calls()]
+
+    assert cost(finding(shown, "summaries"), "saving_usd") == sum(
+        call.cost_usd for call in calls if not call.observed
+    )
+
+
+def test_with_no_price_the_fix_is_given_in_tokens():
+    service = HEALTHY.but(model=PROFILE + "x", shuffle=True)
+    shown = service.run()
+    best = harness_json("whatif")["changes"][0]
+
+    assert (best["flags"], best["saving_usd"], best["predicted_cost_usd"]) == ("--sort-tools", None, None)
+    assert "would be read from the cache" in best["notes"][0]
+    assert (shown["findings"][0]["patch"], shown["findings"][0]["saving_usd"]) == (best["patch"], None)
+    assert reasons(service.following(best).run("sorted")) == {}
+
+
+def test_a_saving_in_dollars_is_only_that_of_priced_agents(observe):
+    seen = observe(ledger=None)
+    with caching_bedrock() as server:
+        for name, model in (("priced", SONNET), ("unpriced", PROFILE + "x")):
+            for number in range(3):
+                made = HEALTHY.but(model=model).bedrock_model(server.url)
+                rules = prose(1500, number if name == "priced" else name)
+                seen.agent(model=made, name=name, system_prompt=rules, tools=[])("Hello")
+    seen.harness.close()
+
+    assert only_change("--cache", "off")["saving_usd"] is None
+    best = harness_json("whatif")["changes"][0]
+    assert best["agent"] == "priced"
+    assert cost(best, "saving_usd") > 0
+    assert "saves ≥" not in harness("whatif").output
+
+
+def test_an_alias_in_prices_gives_a_stored_profile_its_price_and_its_rules(tmp_path):
+    service = HEALTHY.but(model=PROFILE + "x", cache=None)
+    assert any("hides its model" in note for note in service.run()["notes"])
+    prices = {"aliases": {service.model: SONNET}}
+    (tmp_path / "prices.yaml").write_text(json.dumps(prices))
+    change = only_change("--cache", "5m", "--prices", tmp_path / "prices.yaml")
+
+    paid = cost(service.but(prices=prices).following(change).run("changed"))
+    assert cost(change, "predicted_cost_usd") == pytest.approx(paid, rel=Decimal("0.05"))
+
+
+def test_a_move_to_another_provider_needs_an_edit():
+    shown = HEALTHY.but(conversations=5, turns=1, requests=("",)).run()
+    change = only_change("--model", "openai:gpt-5.6")
+
+    assert (change["needs_edit"], change["patch"], change["patch_cost_usd"]) == (True, "", shown["cost_usd"])
+    assert change["edits"][0]["after"] == 'model = OpenAIModel(model_id="gpt-5.6")'
+
+
+@pytest.mark.parametrize("cache", ["5m", "1h"])
+def test_a_warm_run_costs_from_a_cold_cache_what_the_first_did(seen, cache):
+    with caching_bedrock() as server:
+        for _ in range(2):
+            model = HEALTHY.but(cache=cache).bedrock_model(server.url)
+            agent = seen.agent(model=model, system_prompt=prose(1500, 1), tools=[])
+            agent("Hello"), agent("Goodbye")
+
+    def total(turns):
+        return sum(turn.totals.known_cost for turn in turns)
+
+    first, second = seen.turns[:2], seen.turns[2:]
+    assert total(second) < total(first) / 2
+    assert total(from_cold_cache(second).turns) == total(from_cold_cache(first).turns)
+    assert total(from_cold_cache(second).turns) == pytest.approx(total(first), rel=Decimal("0.01"))
+
+
+def test_a_cache_that_breaks_its_rules_has_no_cold_cost():
+    never_read = [Reply("Yes", usage=Usage(3000 + 20 * turn, 2, 0, 3000 + 20 * turn)) for turn in range(4)]
+    run = store("A", never_read, agent_options={"system_prompt": prose(2400, 1)})
+
+    assert "read less" in from_cold_cache(run.turns).problem
+
+
+def test_the_page_and_the_terminal_give_the_patch_and_how_to_prove_it(tmp_path):
+    HEALTHY.but(shuffle=True).run()
+    output = harness("whatif", "--html", tmp_path / "whatif.html").output
+
+    for text in (output, (tmp_path / "whatif.html").read_text()):
+        assert "agent.tool_registry.sort_tool_specs = True" in text
+        assert "--label after --with" in text
+        assert text.index("the model cannot notice") < text.index("need a check")
 
 
 def test_it_says_when_fewer_tokens_cost_more():
@@ -167,7 +345,7 @@ def test_a_sample_stands_for_the_whole_selection():
 
     assert "a sample of 8 of the 12 turns" in sampled.notes[0]
     assert sampled.totals == whole.totals
-    assert float(sampled.predictions[0].cost_usd / whole.predictions[0].cost_usd) == pytest.approx(
+    assert float(sampled.predictions[0].cost.known / whole.predictions[0].cost.known) == pytest.approx(
         1, abs=0.02
     )
 
@@ -178,6 +356,10 @@ def test_a_sample_stands_for_the_whole_selection():
         ("--without-tool ordres", "Its tools are echo"),
         ("--model mystery", "No price is known"),
         ("--trim-to 5", "needs a larger --window"),
+        ("--cache 1h --model us.amazon.nova-pro-v1:0", "not known to cache for an hour"),
+        ("--cache 1h --model openai:gpt-5.6", "not known to cache for an hour"),
+        ("--cache 1h --model us.anthropic.claude-sonnet-4-20250514-v1:0", "not known to cache for an hour"),
+        ("--extra-point", "need --cache 5m"),
         ("--window 0", "not in the range"),
         ("--label other", "No turn is selected"),
     ],
@@ -188,15 +370,6 @@ def test_a_wrong_call_gets_a_message(flags, message, observe):
     seen.harness.close()
 
     assert message in harness("whatif", *flags.split(), exit_code=2).output
-
-
-@pytest.mark.parametrize("name", ['a"b\\', "x\nimport os", "注文\u2028"])
-def test_a_name_stays_text_in_the_code(name):
-    change = Change(without_tools=(name,), cap_results=100, cap_tool=name, model=f"openai:{name}")
-    for one in (change, replace(change, window=4)):
-        constants = compile(fix_for(one, SetUp()).code, "advice", "exec")
-        assert name in constants.co_consts
-        assert "os" not in constants.co_names
 
 
 def test_the_demo_gets_no_blame_and_a_prediction():

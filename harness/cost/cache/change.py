@@ -126,18 +126,15 @@ class Reshaper:
 
     def head(self, head: Head) -> Head:
         """The head with its tools sorted or left out, and its system prompt steady."""
-        change = self._change
-        tools, tools_id, tokens = head.tools, head.tools_id, head.tools_tokens
-        if change.sort_tools or change.without_tools:
-            tools = [tool for tool in tools if tool.name not in change.without_tools]
-            tools = sorted(tools, key=lambda tool: tool.name) if change.sort_tools else tools
-            tools_id = hash(tuple(tool.fingerprint for tool in tools))
-            # What the bill has beyond the estimates is mostly the provider's preamble, which stays.
-            estimate = sum(tool.tokens for tool in head.tools)
-            if removed := estimate - sum(tool.tokens for tool in tools):
-                tokens = tokens - round(removed * min(1.15, tokens / estimate)) if tools else 0
-                tokens = self._billed_tools.get(frozenset(tools), tokens)
-        return Head(tools, tools_id, tokens, self._steady[head][0] if head in self._steady else head.system)
+        tools, tokens = head.tools, head.tools_tokens
+        if not head.tool_names.isdisjoint(self._change.without_tools):
+            tools = [tool for tool in tools if tool.name not in self._change.without_tools]
+            tokens = self._billed_tools.get(frozenset(tools)) or head.tokens_of(tools)
+        if self._change.sort_tools:
+            tools = sorted(tools, key=lambda tool: tool.name)
+        return Head(
+            tools, head.tools_id, tokens, self._steady[head][0] if head in self._steady else head.system
+        )
 
     def totals(self, history: History, head: Head) -> Sequence[int]:
         """`history.totals`, with results capped, and with what left the system prompt in each question."""

@@ -131,6 +131,16 @@ class Head:
         for block in system:
             self.id, self.tokens = chained(self.id, block.fingerprint), self.tokens + block.tokens
 
+    def tokens_of(self, tools: Sequence[Tool]) -> int:
+        """The billed size of some of its tools. The provider's preamble stays as long as any tool does."""
+        estimate = sum(tool.tokens for tool in self.tools)
+        removed = estimate - sum(tool.tokens for tool in tools)
+        return (
+            self.tools_tokens - round(removed * min(1.15, self.tools_tokens / (estimate or 1)))
+            if tools
+            else 0
+        )
+
     def has_system_like(self, other: Head) -> bool:
         """Whether two system prompts are versions of one: they start alike, end alike or share much."""
         if not (self.system and other.system):

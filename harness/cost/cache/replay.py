@@ -96,13 +96,13 @@ def steps_of(requests: Iterable[Prompt]) -> list[ReplayStep]:
 
 def _measure_tools(steps: Sequence[ReplayStep]) -> None:
     """Corrects the size of the tools from a read that ended where the system prompt changed."""
-    sizes, seen = {}, set()
+    sizes, seen = {}, set[int]()
     for step in steps:
         head, read = step.head, step.request.usage.cache_read_tokens
-        is_new = step.points and len(head.system) == 1 and head.id not in seen
+        is_new = step.points and len(head.system) == 1 and head.tools_id in seen and head.id not in seen
         if is_new and head.tools_tokens / 2 < read < min(2 * head.tools_tokens, 0.9 * head.tokens):
             sizes[head.tools_id] = read
-        seen.add(head.id)
+        seen.update((head.id, head.tools_id))
     heads: dict[Head, Head] = {}
     for step in steps if sizes else ():
         head, size = step.head, sizes.get(step.head.tools_id, 0)
@@ -117,7 +117,10 @@ class _Stops:
 
     def __init__(self, head: Head, cache: int, automatic: bool) -> None:
         self.head = head
-        self.ids, self.tokens = [hash((cache, head.tools_id))], [head.tools_tokens]
+        self.ids, self.tokens = [cache], [0]
+        for count, tool in enumerate(head.tools, start=1):
+            self.ids.append(hash((self.ids[-1], tool.fingerprint or head.tools_id)))
+            self.tokens.append(head.tokens_of(head.tools[:count]))
         for block in head.system:
             before_id, before = self.ids[-1], self.tokens[-1]
             for index, (_, end) in enumerate(stretches(block.characters * bool(automatic and block.marks))):
@@ -153,7 +156,8 @@ class _Prefixes:
     def at(self, point: Point) -> int:
         if point.section == MESSAGES:
             return max(self.in_head, self.last - point.before)
-        return max(0, self.in_head - point.before) if point.section == SYSTEM else 0
+        tools = len(self._stops.head.tools)
+        return max(tools, self.in_head - point.before) if point.section == SYSTEM else tools
 
 
 class _Cache:
