@@ -5,7 +5,7 @@ parts share exactly the growth of the bill, and an estimate decides only how the
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from harness.cost import parts as cutting
@@ -58,9 +58,17 @@ class InputSources:
         self._system_parts: list[Part] = []
         self._message_parts: list[list[Part]] = []
         self._bill_to_estimate = 1.0
-        self._holds_reasoning = False
+        self._holds_reasoning = self._injects = False
 
     def split(self, request: ModelInput, usage: Usage) -> Split:
+        # Of the text that plugins inject, Strands sends only the last message's.
+        self._injects |= any(
+            "injected" in block for last in request.messages[-1:] for block in last["content"]
+        )
+        if self._injects:
+            request = replace(
+                request, messages=[*map(_without_injected, request.messages[:-1]), request.messages[-1]]
+            )
         last, self._split = self._split, None  # after a failure, the next call starts again
         split = (last and self._extend(last, request, usage)) or self._recount(last, request, usage)
         self._split, self._last, self._last_usage = split, request, usage
@@ -188,6 +196,10 @@ class InputSources:
             if not (recall and self.known.recall(request.model, part)):
                 cutting.estimate_block(part, block)
         return parts
+
+
+def _without_injected(message: Block) -> Block:
+    return {**message, "content": [block for block in message["content"] if "injected" not in block]}
 
 
 def _tool_name(messages: Sequence[Block], index: int, tool_use_id: object) -> object:

@@ -19,7 +19,6 @@ from strands.models import BedrockModel, CacheConfig
 from strands.session import FileSessionManager, SnapshotSessionManager
 from strands.storage import LocalFileStorage
 from strands.tools import PythonAgentTool
-from strands.vended_plugins.context_injector import ContextInjector
 
 from harness import Harness
 from harness.capture import prompts
@@ -45,11 +44,6 @@ def make_tool(name, result_words, **result):
 
     spec = {"name": name, "description": prose(170, name), "inputSchema": {"json": {"type": "object"}}}
     return PythonAgentTool(name, spec, run)
-
-
-def injected():
-    dice = random.Random(0)
-    return {"plugins": [ContextInjector(lambda context: prose(300, dice.random()))]}
 
 
 def new_process():

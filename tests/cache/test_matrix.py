@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from mcp import StdioServerParameters, stdio_client
 from strands.tools.mcp import MCPClient
+from strands.vended_plugins.context_injector import ContextInjector
 from strands.vended_plugins.skills import AgentSkills, Skill
 
 from harness._settings import default_ledger
@@ -22,7 +23,6 @@ from tests.cache.service import (
     SONNET,
     Service,
     cost,
-    injected,
     make_tool,
     prose,
     random_service,
@@ -76,6 +76,11 @@ def skills():
     return {"plugins": [AgentSkills(known)]}
 
 
+def injected():
+    dice = random.Random(0)
+    return {"plugins": [ContextInjector(lambda context: prose(300, dice.random()))]}
+
+
 def aliased(name, model):
     return OFF.but(model=PROFILE + name, prices={"aliases": {PROFILE + name: model}})
 
@@ -123,6 +128,10 @@ MATRIX = {
         SHORT_TALKS.but(options=skills, system=lambda number, rules: [{"text": rules}, POINT]),
         "--cache 5m",
     ),
+    "injected context, turned on": (OFF.but(options=injected), "--cache 5m"),
+    "injected context, a window": (ON.but(options=injected, window=4, turns=9), "--window 12 --trim-to 6"),
+    "injected context, wide steps": (WIDE_STEPS.but(options=injected), "--cache 5m --extra-point"),
+    "injected context, sessions": (OFF.but(options=injected, session="snapshot"), "--cache 5m"),
     "injected context": (ON.but(options=injected, pauses=(420,)), "--cache 1h"),
     "a profile of Sonnet": (aliased("sonnet", SONNET), "--cache 5m"),
     "a profile of Haiku, too short": (
@@ -291,7 +300,13 @@ def test_a_changing_system_prompt_needs_an_edit_whose_saving_stands_apart(changi
 
 @pytest.mark.parametrize(
     "service",
-    [OFF, ANTHROPIC, PROXY, OFF.but(model=NOVA), OFF.but(system=own_point(lambda _: "Be brief."))],
+    [
+        OFF.but(options=injected),
+        ANTHROPIC,
+        PROXY,
+        OFF.but(model=NOVA),
+        OFF.but(system=own_point(lambda _: "Be brief.")),
+    ],
     ids=["Bedrock", "Anthropic", "LiteLLM", "Nova", "own point"],
 )
 def test_points_are_expected_where_strands_sends_them(service):

@@ -7,6 +7,8 @@ from decimal import Decimal
 import pytest
 from strands import Agent
 from strands.agent.conversation_manager import SummarizingConversationManager
+from strands.hooks import AgentInitializedEvent
+from strands.middleware import InvokeModelStage
 from strands.models import CacheConfig
 
 from harness._settings import default_ledger
@@ -21,13 +23,24 @@ from harness.reports.savings.traffic import from_cold_cache
 from harness.reports.savings.whatif import what_if
 from harness.testing import Reply, ScriptedModel, Usage
 from tests.cache.bedrock import caching_bedrock
-from tests.cache.service import HAIKU, PROFILE, SONNET, Service, cost, injected, make_tool, prose, reasons
+from tests.cache.service import HAIKU, PROFILE, SONNET, Service, cost, make_tool, prose, reasons
 from tests.command_line import harness, harness_json
 from tests.stored import store
 
 HEALTHY = Service(turns=5)
 TOTALS = ("predicted_cost_usd", "patch_cost_usd", "input_tokens")
 TEAM = HEALTHY.but(researcher=True, turns=3, requests=("Please use research.",))
+
+
+class AddsTheTime:
+    def register_hooks(self, registry, **kwargs):
+        registry.add_callback(
+            AgentInitializedEvent, lambda event: event.agent.add_middleware(InvokeModelStage.Input, self.add)
+        )
+
+    def add(self, context):
+        context.messages[-1]["content"].append({"text": f"It is {len(context.messages)} o'clock."})
+        return context
 
 
 class SummariseEveryFewTurns(SummarizingConversationManager):
@@ -60,7 +73,11 @@ def finding(shown, kind):
             "--cache 5m",
             "only BedrockModel",
         ),
-        ({"options": injected, "cache": None}, "--cache 5m", "added to each request and then dropped"),
+        (
+            {"options": lambda: {"hooks": [AddsTheTime()]}, "cache": None},
+            "--cache 5m",
+            "added to each request and then dropped",
+        ),
         ({"options": SUMMARISING.options}, "--window 4", "summarised or edited"),
         ({"model": PROFILE + "x", "cache": None}, "--cache 5m", "hides its model"),
         ({}, "--without-tool orders --without-tool stock", "these turns needed"),
@@ -204,12 +221,19 @@ def test_repeats_cost_the_cycles_that_they_caused():
     assert cost(found, "saving_usd") == pytest.approx(cost(often) - cost(once), rel=Decimal("0.05"))
 
 
-def test_summaries_are_a_finding():
-    shown = SUMMARISING.run()
+@pytest.mark.parametrize("by_an_agent", [False, True])
+def test_summaries_are_a_finding(by_an_agent):
+    summariser = Agent(
+        model=ScriptedModel([Reply("A summary", usage=Usage(2000, 100))] * 9),
+        name="summariser",
+        callback_handler=None,
+    )
+    manager = SummariseEveryFewTurns(0.5, 2, summariser if by_an_agent else None)
+    shown = SUMMARISING.but(system_words=10, options=lambda: {"conversation_manager": manager}).run()
     calls = [call for _, turn in Ledger(default_ledger()).stream(Query()) for call in turn.calls()]
 
     assert cost(finding(shown, "summaries"), "saving_usd") == sum(
-        call.cost_usd for call in calls if not call.observed
+        call.cost_usd for call in calls if not (call.observed and call.server)
     )
 
 

@@ -85,7 +85,8 @@ def placed_points(prompt: Prompt, change: Change, rules: Rules, provider: str) -
 def _message_places(prompt: Prompt, rules: Rules, provider: str, extra_point: bool) -> Iterator[int]:
     """How many blocks follow each cache point in the messages, the last point first."""
     blocks, length = prompt.history.blocks, prompt.history.length
-    marked = length - min((point.before for point in prompt.points if point.section == MESSAGES), default=0)
+    own = min((point.before for point in prompt.points if point.section == MESSAGES), default=0)
+    marked = min(length - own, prompt.history.lasting.length)
 
     def takes_point(block: MessageBlock) -> bool:
         if rules.after_text:

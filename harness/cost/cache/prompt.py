@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -16,7 +17,9 @@ from harness.records import ModelCall, Usage
 
 TOOLS, SYSTEM, MESSAGES = range(3)  # the sections of a request, in the order in which they are cached
 USER, ASSISTANT, TOOL_USE, TOOL_RESULT, UNKNOWN = "uacr?"
-MEDIA, FILE = "mf"  # a file is a document that is not a PDF; Bedrock takes no cache point after one
+MEDIA = "m"
+FILE = "f"  # a document that is not a PDF; Bedrock takes no cache point after one
+INJECTED = "i"  # text that Strands sends only while its message is the last
 MARK_WIDTH = 2
 
 _SAMPLED_SENTENCES = 32
@@ -66,12 +69,14 @@ class MessageBlock(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     tokens: int
     tool: str = ""  # for a result: its tool, and the length of its text
     characters: int = 0
-    media: str = ""  # MEDIA or FILE, if it holds more than text
+    media: str = ""  # MEDIA, FILE or INJECTED, if it is more than plain text
     text_tokens: int = 0  # for a result with media: an estimate of its text alone
 
 
 def media_of(block: Mapping[str, Any]) -> str:
     """`MessageBlock.media` for a block of a Strands message."""
+    if "injected" in block:
+        return INJECTED
     if "document" in block and block["document"].get("format") != "pdf":
         return FILE
     items = (block["toolResult"].get("content") or ()) if "toolResult" in block else (block,)
@@ -198,6 +203,15 @@ class History:
     @property
     def tokens(self) -> int:
         return self.totals[self.length]
+
+    @property
+    def lasting(self) -> History:
+        """This history without the injected blocks at its end, which the next request will not have."""
+        found = self
+        while found.length and found.blocks[found.length - 1].media == INJECTED:
+            found = copy(found)
+            found.length -= 1
+        return found
 
     def starts_with(self, other: History) -> bool:
         return other.length <= self.length and self.ids[other.length] == other.id

@@ -60,14 +60,14 @@ class ReplayStep:
             and not last.start
             and history.blocks[history.length - 1].kind.lower() == USER
         )
-        return last.old_start + last.length == earlier.request.history.length and not slid
+        return last.old_start + last.length == earlier.request.history.lasting.length and not slid
 
     @property
     def drops_an_ending(self) -> bool:
-        """Whether the request before it ended in blocks that were added for that call alone."""
+        """Whether the request before it ended in text that the application added for that call alone."""
         if not (earlier := self.earlier):
             return False
-        end, old = earlier.kept[-1].old_start + earlier.kept[-1].length, earlier.request.history
+        end, old = earlier.kept[-1].old_start + earlier.kept[-1].length, earlier.request.history.lasting
         return end < old.length and all(block.kind == USER for block in old.blocks[end : old.length])
 
 
@@ -79,9 +79,9 @@ def steps_of(requests: Iterable[Prompt]) -> list[ReplayStep]:
         earlier, whole, call = conversations.follow(request), request.history, request.call
         if earlier and len(earlier.kept) == 1:
             before, (start, old_start, length) = steps[id(earlier.request)], earlier.kept[0]
-            only_slid = start == 0 and old_start + length == earlier.request.history.length
+            only_slid = start == 0 and old_start + length == earlier.request.history.lasting.length
             if only_slid and (old_start or before.is_trimmed):
-                whole = before.whole.extended(whole.blocks[length : whole.length])
+                whole = before.whole.lasting.extended(whole.blocks[length : whole.length])
         cache = hash((call.provider, call.server, call.region, call.billed_model))
         steps[id(request)] = ReplayStep(
             request, earlier, request.head, whole, request.rules, request.points, cache, request.readable_ns

@@ -108,7 +108,7 @@ def _ending(history: History, end: int) -> Hashable:
 
 
 def _keys(request: Prompt) -> tuple[Hashable, ...]:
-    history = request.history
+    history = request.history.lasting
     return (request.key, request.agent, request.conversation), history.id, _ending(history, history.length)
 
 

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import pairwise
 
 from harness._text import decimal_text
 from harness.cost.cache.change import Change
@@ -15,7 +14,7 @@ from harness.reports.money import Money, say
 from harness.reports.render import wording
 from harness.reports.savings import search
 from harness.reports.savings.fixes import Edit, Fix, fix_for
-from harness.reports.savings.traffic import Traffic, is_assumed, own_calls
+from harness.reports.savings.traffic import Traffic, is_assumed
 
 _MOST = 5
 _MOST_TOOLS = 3  # of one agent, whose results are tried with a cap
@@ -73,11 +72,14 @@ def findings(turns: Sequence[Turn], used_elsewhere: Collection[str] = ()) -> lis
     """
     totals, needed = totals_of(turns), search.tools_needed(turns).union(used_elsewhere)
     agents = Traffic.of(turns, assume=True).by_agent
-    found = [*_repeated_calls(turns), *_paid_retries(turns)]
+    own: defaultdict[str, list[Turn]] = defaultdict(list)
+    for turn in (turn for top in turns for turn in top.walk()):
+        own[turn.agent].append(turn)
+    found = [*_paid_retries(turns), *(one for name in own for one in _repeated_calls(name, own[name]))]
     for name, traffic in agents.items():
         agent = _Adviser(name, traffic, is_alone=len(agents) == 1)
         found += [*agent.caching(), *agent.unused_tools(needed), *agent.large_results()]
-        found += _summaries(name, traffic, turns, totals)
+        found += _summaries(name, traffic, own[name], totals)
 
     def share(finding: Finding) -> Decimal:
         if finding.saving_usd and in_dollars(totals):
@@ -185,36 +187,25 @@ class _Adviser:
         )
 
 
-def _repeated_calls(turns: Sequence[Turn]) -> Iterator[Finding]:
-    inner = [turn for top in turns for turn in top.walk()]
-    for agent, tool in dict.fromkeys(
-        (turn.agent, call.name)
-        for turn in inner
-        for cycle in turn.cycles
-        for call in cycle.tool_calls
-        if call.repeated
-    ):
-        own = [turn for turn in inner if turn.agent == agent]
-        made = [
-            call for turn in own for cycle in turn.cycles for call in cycle.tool_calls if call.name == tool
-        ]
-        repeats = [call for call in made if call.repeated]
-        wasted = list(_wasted_by_repeats(own, tool))
-        in_tools = sum((call.totals for call in repeats), Totals())
+def _repeated_calls(agent: str, turns: Sequence[Turn]) -> Iterator[Finding]:
+    cycles = [cycle for turn in turns for cycle in turn.cycles]
+    made = [call for cycle in cycles for call in cycle.tool_calls]
+    for tool, count in Counter(call.name for call in made if call.repeated).items():
+        wasted = list(_wasted_by_repeats(turns, tool))
+        in_tools = sum((call.totals for call in made if call.repeated and call.name == tool), Totals())
+        cost = sum((_cost_of(*part) for part in wasted), in_tools.known_cost)
         is_priced = in_tools.complete and all(call.cost_usd is not None for call, _, _ in wasted)
-        cycles = sum(_only_repeats(cycle, tool) for turn in own for cycle in turn.cycles)
+        more = wording.plural(sum(_only_repeats(cycle, tool) for cycle in cycles), "more cycle")
         yield Finding(
             agent=agent,
             edits=(_FINAL_RESULT,),
             kind="repeated_call",
-            evidence=f"{len(repeats):,} of the {len(made):,} calls of {tool} repeated an earlier call "
-            f"in their turn, which took {wording.plural(cycles, 'more cycle')}.",
+            evidence=f"{count:,} of the {sum(call.name == tool for call in made):,} calls of {tool} "
+            f"repeated an earlier call in their turn, which took {more}.",
             advice="Make its first result or error say enough, so that the model need not ask again. "
             "Harness(max_repeats=3) ends such a turn.",
-            tokens=round(sum(sent + made for _, sent, made in wasted)) + in_tools.known_tokens,
-            saving_usd=sum((_cost_of(*part) for part in wasted), in_tools.known_cost) or None
-            if is_priced
-            else None,
+            tokens=round(sum(sent + output for _, sent, output in wasted)) + in_tools.known_tokens,
+            saving_usd=cost if cost and is_priced else None,
         )
 
 
@@ -252,15 +243,14 @@ def _cost_of(call: ModelCall, input_tokens: float, output_tokens: int) -> Decima
 
 
 def _summaries(agent: str, traffic: Traffic, turns: Sequence[Turn], whole: Totals) -> Iterator[Finding]:
-    """The calls outside the agent's loop after which its history was no longer the same."""
-    rewritten = {id(step.request.call) for step in traffic.steps if step.is_rewritten or not step.earlier}
-    calls: defaultdict[str, list[ModelCall]] = defaultdict(list)
-    for turn, call in own_calls(turns):
-        if turn.agent == agent and call.usage:
-            calls[turn.conversation].append(call)
-    pairs = (pair for some in calls.values() for pair in pairwise(some))
-    spent = Totals.of(call for call, following in pairs if not call.observed and id(following) in rewritten)
-    if spent.calls:
+    """The calls beside the agent's loop, in each conversation whose history they can be seen to rewrite."""
+    rewritten = {step.request.conversation for step in traffic.steps if step.is_rewritten}
+    beside: list[ModelCall] = []
+    for turn in turns:
+        if turn.conversation in rewritten:
+            beside += [call for cycle in turn.cycles for call in cycle.model_calls if not call.observed]
+            beside += calls_of(turn.nodes)  # those of a `summarization_agent`
+    if (spent := Totals.of(call for call in beside if call.usage)).calls:
         share = (
             f", {wording.percent(spent.known_cost / whole.known_cost)} of the cost"
             if in_dollars(whole)

@@ -41,12 +41,15 @@ _ONE_LIFETIME = """for block in agent.system_prompt_content or []:
 
 _EXTRA_POINT = """from strands.middleware import InvokeModelStage
 
+def refuses_point(block):
+    return "injected" in block or block.get("document", {"format": "pdf"})["format"] != "pdf"
+
 def mark_two_messages(context):
     trailing = context.dynamic_trailing_blocks
     for message in [one for one in reversed(context.messages) if one["role"] == "user"][:2]:
         blocks = message["content"] = [one for one in message["content"] if "cachePoint" not in one]
         at, trailing = len(blocks) - trailing, 0
-        while at and blocks[at - 1].get("document", {"format": "pdf"})["format"] != "pdf":
+        while at and refuses_point(blocks[at - 1]):
             at -= 1
         if at:
             blocks.insert(at, {"cachePoint": POINT})
@@ -182,7 +185,7 @@ def fix_for(change: Change, set_up: SetUp, agent: str | None = None) -> Fix:
     pieces = [_OWN_MODEL * bool(agent and any(on_model)), *on_model, *_prompt(change)]
     with_patch = f" --with {shlex.quote(flags(patched, agent))}" * (patched != Change())
     after = f"{_RUN} after{with_patch}{'  # once the edit is made' * bool(edits)}"
-    title = _words(change) + f" in {agent}" * bool(agent)
+    title = f"for {agent}, " * bool(agent) + _words(change)
     return Fix(
         agent=agent,
         title=title[0].upper() + title[1:],
@@ -214,7 +217,7 @@ def _words(change: Change) -> str:
     window = f"trim to {change.trim_to} messages past {change.window}"
     cache = f"for {_LIFETIMES.get(change.cache or '')}"
     if change.cache_messages == "off":
-        cache = f"only the tools and system prompt, {cache}"
+        cache = f"only the tools and system prompt {cache}"
     elif change.cache_messages:
         cache = f"the tools and system prompt {cache} and the messages for five minutes"
     phrases = [

@@ -12,7 +12,7 @@ from harness.cost.cache.rules import FIVE_MINUTES, LOOKBACK, Rules
 from harness.records import Turn
 from harness.reports.figures import EXPECTED_TOOLS, tool_calls_of
 from harness.reports.render import wording
-from harness.reports.savings.fixes import POINT_PROVIDERS
+from harness.reports.savings.fixes import POINT_PROVIDERS, SetUp, fix_for
 from harness.reports.savings.traffic import Traffic, is_assumed
 
 LARGE_RESULT_TOKENS = 300
@@ -90,6 +90,9 @@ def doubt(traffic: Traffic, change: Change) -> str:
     steps, target = traffic.steps, traffic.target(change.model) if change.model else None
     if (change.cache or target) and any(map(_changes_model, steps)):
         return "its conversations move between models, and the patch reaches only `agent.model`"
+    set_ups = [SetUp(*names) for names in {(call.provider, call.model) for call in traffic.calls}]
+    if len({fix_for(change, set_up).patch for set_up in set_ups}) > 1:
+        return "its models need different patches. Choose one, with --agent NAME or --where model=ID"
     if (change.window or change.cap_results) and 50 * sum(step.is_rewritten for step in steps) > len(steps):
         return "the history is summarised or edited, at times that this change would move"
     if target and target.rules and not target.rules.lifetime_seconds and traffic.outcome(change).read_tokens:

@@ -34,6 +34,7 @@ def options_table(found: WhatIf) -> Table:
     return Table.of(
         found.predictions,
         {
+            ">": lambda one: found.predictions.index(one) + 1,
             Column("change", "title"): lambda one: one.title,
             Column(None, "flags"): lambda one: one.flags,
             Column(">cost", "predicted_cost_usd"): lambda one: one.cost,

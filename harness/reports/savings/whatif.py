@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MOST_TURNS = 10_000
 _MOST_OF_A_KIND = 4  # options, over all agents
 _SHORT_WINDOW = Change(window=10)
+_FEWER = "It sends {} fewer tokens and yet costs more, because fewer of them are read from the cache."
 _POOR_FIT = "a replay of its requests as they were does not give the bill"
 
 
@@ -227,9 +228,6 @@ class _Study:
             return _POOR_FIT if traffic.steps else "these calls have no shapes"
         if used := sorted(self._used.intersection(change.without_tools)):
             return f"these turns needed {wording.some(used)}, so the model would act differently"
-        set_ups = (replace(one.set_up, names_lifetimes=False) for one in traffic.by_agent.values())
-        if len({fix_for(change, set_up).patch for set_up in set_ups}) > 1:
-            return "the agents need different patches. Ask for each with --agent NAME"
         return search.doubt(traffic, change)
 
     def _caveats(self, change: Change, traffic: Traffic) -> Iterator[str]:
@@ -246,10 +244,7 @@ class _Study:
             and after.input_tokens < before.input_tokens
             and not (change.model or change.cache)
         ):
-            yield (
-                f"It sends {wording.percent(1 - after.input_tokens / before.input_tokens)} fewer tokens "
-                "and yet costs more, because fewer of them are read from the cache."
-            )
+            yield _FEWER.format(wording.percent(1 - after.input_tokens / before.input_tokens))
         rules = (
             [traffic.target(change.model).rules] if change.model else [step.rules for step in traffic.steps]
         )
@@ -273,18 +268,13 @@ class _Study:
         """A warning if the usual advice, a shorter window, would cost more."""
         if not (self.totals.known_usage.cache_read_tokens and traffic.is_priced and traffic.fits):
             return []
-        window = self.prediction(_SHORT_WINDOW, traffic, None)
-        if not (window.saving and window.notes and -window.saving.known > self.cost.known / 100):
+        before, after = traffic.outcome(Change()), traffic.outcome(_SHORT_WINDOW)
+        fewer = 1 - after.input_tokens / before.input_tokens
+        if fewer <= 0 or after.cost < 1.01 * before.cost or search.doubt(traffic, _SHORT_WINDOW):
             return []
-        added = replace(window.saving, known=-window.saving.known)
-        return [
-            say(
-                "A sliding window of {} messages would add {}. {}",
-                _SHORT_WINDOW.window,
-                added,
-                window.notes[0],
-            )
-        ]
+        added = self.cost_with(Decimal(after.cost - before.cost)).known - self.cost.known
+        warning = "A sliding window of {} messages would add {}. {}"
+        return [say(warning, _SHORT_WINDOW.window, Money(added), _FEWER.format(wording.percent(fewer)))]
 
     def notes(self) -> Iterator[str]:
         steps = self.traffic.steps
