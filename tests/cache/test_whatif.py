@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 from strands import Agent
 from strands.agent.conversation_manager import SummarizingConversationManager
-from strands.hooks import AgentInitializedEvent
 from strands.middleware import InvokeModelStage
 from strands.models import CacheConfig
+from strands.plugins import Plugin
 
 from harness._settings import default_ledger
 from harness.cli.whatif import patcher
@@ -32,11 +32,11 @@ TOTALS = ("predicted_cost_usd", "patch_cost_usd", "input_tokens")
 TEAM = HEALTHY.but(researcher=True, turns=3, requests=("Please use research.",))
 
 
-class AddsTheTime:
-    def register_hooks(self, registry, **kwargs):
-        registry.add_callback(
-            AgentInitializedEvent, lambda event: event.agent.add_middleware(InvokeModelStage.Input, self.add)
-        )
+class AddsTheTime(Plugin):
+    name = "time"
+
+    def init_agent(self, agent):
+        agent.add_middleware(InvokeModelStage.Input, self.add)
 
     def add(self, context):
         context.messages[-1]["content"].append({"text": f"It is {len(context.messages)} o'clock."})
@@ -74,7 +74,7 @@ def finding(shown, kind):
             "only BedrockModel",
         ),
         (
-            {"options": lambda: {"hooks": [AddsTheTime()]}, "cache": None},
+            {"options": lambda: {"plugins": [AddsTheTime()]}, "cache": None},
             "--cache 5m",
             "added to each request and then dropped",
         ),

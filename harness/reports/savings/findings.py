@@ -9,7 +9,7 @@ from harness._text import decimal_text
 from harness.cost.cache.change import Change
 from harness.cost.cache.prompt import MessageBlock
 from harness.records import Cycle, ModelCall, Totals, Turn
-from harness.reports.figures import in_dollars, totals_of
+from harness.reports.figures import calls_of, in_dollars, totals_of
 from harness.reports.money import Money, say
 from harness.reports.render import wording
 from harness.reports.savings import search
