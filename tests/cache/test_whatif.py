@@ -128,7 +128,7 @@ def test_a_name_stays_text_in_a_patch(name):
     names = {"model": ScriptedModel([]), "tools": [], "system_prompt": ""}
     exec(fix_for(change, SetUp(), agent=name).code, names)
 
-    assert names["left_out"] == [name]
+    assert names["tool_name"] == name
     assert name in names["cap_result"].__code__.co_consts
     assert "os" not in names
 
@@ -205,10 +205,10 @@ def test_a_cap_says_how_much_of_which_results_it_cuts():
     kept = 1200 / len(prose(2000, "orders"))
 
     assert (
-        f"The cap cuts {1 - kept:.0%} of the text of 3 of the 3 results of orders."
+        f"The cap cuts {1 - kept:.0%} of the text of the 3 results of orders."
         in only_change("--cap-results", 300)["notes"]
     )
-    assert "of the text of 3 of the 3 results of orders" in finding(shown, "large_result")["advice"]
+    assert "of the text of the 3 results of orders" in finding(shown, "large_result")["advice"]
 
 
 def test_repeats_cost_the_cycles_that_they_caused():

@@ -218,6 +218,7 @@ class History:
 
     def runs_from(self, old: History) -> list[Overlap]:
         """The stretches of this history that the old one had too, in order."""
+        old = old if self.starts_with(old) else old.lasting
         if self.starts_with(old):
             return [Overlap(0, 0, old.length)] if old.length else []
         before = [block.fingerprint for block in old.blocks[: old.length]]

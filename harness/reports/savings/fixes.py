@@ -18,10 +18,10 @@ _RUN = "harness run --agent app:make_agent --scenario questions.yaml --label"
 _NEW_AGENT = "agent = Agent(model=model, tools=tools, system_prompt=system_prompt)"
 _STEADY = "# Build system_prompt once. Put what changes in the user's message."
 
-_OWN_MODEL = """from copy import copy
+_OWN_MODEL = """import copy
 
-agent.model = copy(agent.model)  # Other agents may share it.
-agent.model.config = copy(agent.model.config)"""
+agent.model = copy.copy(agent.model)  # Other agents may share it.
+agent.model.config = copy.copy(agent.model.config)"""
 
 _CACHE_OFF = """from strands.middleware import InvokeModelStage
 
@@ -73,11 +73,11 @@ trim(agent)"""
 _WITHOUT_TOOLS = """from strands.middleware import InvokeModelStage
 
 def leave_out_tools(context):  # Also those that are added later.
-    return context.replace(tool_specs=[one for one in context.tool_specs if one["name"] not in left_out])
+    kept = [one for one in context.tool_specs if one["name"] not in NAMES]
+    return context.replace(tool_specs=kept)
 
-left_out = NAMES
-for name in left_out:
-    agent.tool_registry.remove(name)
+for tool_name in NAMES:
+    agent.tool_registry.remove(tool_name)
 agent.add_middleware(InvokeModelStage.Input, leave_out_tools)"""
 
 _CAP = """import json
@@ -250,8 +250,8 @@ def _cache(change: Change, set_up: SetUp) -> list[str]:
         settings.append('cache_key=getattr(agent.model.get_config().get("cache_config"), "cache_key", None)')
     point = {"type": "default"} | ({"ttl": "1h"} if (change.cache_messages or change.cache) == "1h" else {})
     return [
-        f"from strands.models import CacheConfig\n\ncache = CacheConfig({', '.join(settings)})\n"
-        "agent.model.update_config(cache_config=cache)",
+        f"from strands.models import CacheConfig\n\ncache_config = CacheConfig({', '.join(settings)})\n"
+        "agent.model.update_config(cache_config=cache_config)",
         _ONE_LIFETIME * set_up.names_lifetimes,
         _filled(_EXTRA_POINT, POINT=json.dumps(point)) * change.extra_point,
     ]
@@ -280,9 +280,11 @@ def _filled(template: str, **values: str) -> str:
 def _program(pieces: list[str]) -> str:
     """The pieces as one program, with their imports first."""
     lines = "\n\n".join(filter(None, pieces)).split("\n")
-    imports = dict.fromkeys(line for line in lines if line.startswith(("from ", "import ")))
+    imports = {line for line in lines if line.startswith(("from ", "import "))}
     body = "\n".join(line for line in lines if line not in imports)
-    return re.sub(r"\n{3,}", "\n\n", "\n".join([*imports, "", body])).strip()
+    return re.sub(
+        r"\n{3,}", "\n\n", "\n".join([*sorted(imports, key=lambda line: (line[0] == "f", line)), "", body])
+    ).strip()
 
 
 def _quoted(name: str) -> str:

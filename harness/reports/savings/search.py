@@ -16,7 +16,7 @@ from harness.reports.savings.fixes import POINT_PROVIDERS, SetUp, fix_for
 from harness.reports.savings.traffic import Traffic, is_assumed
 
 LARGE_RESULT_TOKENS = 300
-_NO_CHANGE = Change()
+_NO_CHANGE, _CACHE_ON = Change(), Change(cache="5m")
 _SMALLEST_CAP = 200
 _SHORT_WINDOW = 20
 _RANKED_CALLS = 1000  # combinations are ranked on about this many, and only the best are priced on all
@@ -59,6 +59,12 @@ def best_changes(traffic: Traffic, needed_tools: Collection[str]) -> list[Change
     better = sorted(
         (one for one in found if traffic.beats(one, safe)), key=lambda one: traffic.outcome(one).cost
     )
+    if (
+        not any(step.points for step in steps)
+        and any(map(_may_take_points, steps))
+        and doubt(traffic, _CACHE_ON)
+    ):
+        better.append(_CACHE_ON)  # the usual first step, with the reason why it has no figure
     return [safe] * (safe != Change()) + better
 
 
@@ -74,7 +80,7 @@ def _caches(traffic: Traffic) -> list[Change]:
     steps, was = traffic.steps, traffic.outcome(Change())
     if not any(step.rules and not step.rules.automatic for step in steps):
         return [Change()]
-    found = [Change(cache="5m")]
+    found = [_CACHE_ON]
     if _pauses(steps) and traffic.offers_an_hour():
         found += [Change(cache="1h"), Change(cache="1h", cache_messages="5m")]
     if any(map(_passes_the_look_back, steps)):
@@ -104,7 +110,7 @@ def doubt(traffic: Traffic, change: Change) -> str:
         return "the processes had different fingerprint keys, so their requests cannot be matched"
     for step in steps:
         call, rules = step.request.call, target.rules if target else step.rules
-        if not rules and "application-inference-profile" in call.model and not target:
+        if not (rules or target) and _may_take_points(step):
             return "an inference profile hides its model. Give it an alias in a prices file, with --prices"
         if rules and not rules.automatic:
             provider = (target or call).provider
@@ -130,6 +136,12 @@ def _doubt_of_points(step: ReplayStep, change: Change, rules: Rules) -> str:
         if not sent <= {point.before for point in usual if point.section == MESSAGES}:
             return "the application places cache points in its messages itself"
     return ""
+
+
+def _may_take_points(step: ReplayStep) -> bool:
+    return (
+        not step.rules.automatic if step.rules else "application-inference-profile" in step.request.call.model
+    )
 
 
 def _changes_model(step: ReplayStep) -> bool:
@@ -210,8 +222,8 @@ def what_is_cut(steps: Sequence[ReplayStep], change: Change) -> str:
             characters[block.tool] += block.characters
             lost[block.tool] += round(share * block.characters)
     parts = [
-        f"{wording.percent(size / characters[tool])} of the text of {cut[tool]:,} of the "
-        f"{wording.plural(made[tool], 'result')} of {tool}"
+        f"{wording.percent(size / characters[tool])} of the text of "
+        f"{f'{cut[tool]:,} of ' * (cut[tool] < made[tool])}the {wording.plural(made[tool], 'result')} of {tool}"
         for tool, size in lost.most_common()
     ]
     return f"The cap cuts {wording.some(parts)}." if parts else "No result is long enough to be cut."

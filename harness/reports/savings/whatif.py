@@ -124,7 +124,8 @@ class _Study:
         self._calls = misses.selected_calls(self.turns, query)
         chosen, every = set(map(id, self._calls)), Traffic.of(self.turns, prices).steps
         self.traffic = Traffic([step for step in every if id(step.request.call) in chosen], prices)
-        self.cost = Money.of(self.totals, what_if=any(call.priced_as for call in self._calls))
+        self._priced_as = {call.priced_as for call in self._calls if call.priced_as}
+        self.cost = Money.of(self.totals, what_if=bool(self._priced_as))
         self._loaded = Totals.of(self._calls)
         # A check of any run counts, since a scenario is run apart from the traffic that it stands for.
         checks = (group.key[EXPECTED_TOOLS].split() for group in ledger.spend(Query(), [EXPECTED_TOOLS]))
@@ -163,8 +164,6 @@ class _Study:
         for name in agents:
             traffic = self.traffic.by_agent[name]
             changes = search.best_changes(traffic, self._needed) if traffic.fits else []
-            if not any(step.points for step in traffic.steps) and search.doubt(traffic, Change(cache="5m")):
-                changes.append(Change(cache="5m"))
             found += [self.prediction(change, traffic, name if named else None) for change in changes]
         found.sort(key=lambda one: (bool(one.not_predicted), -one.saving.known if one.saving else 0))
         noticed = [one for one in found if one.needs_checking]
@@ -278,7 +277,7 @@ class _Study:
 
     def notes(self) -> Iterator[str]:
         steps = self.traffic.steps
-        yield from wording.marks({turn.mode for turn in self.turns}, ())
+        yield from wording.marks({turn.mode for turn in self.turns}, self._priced_as)
         if self.count > len(self.turns):
             yield (
                 f"This replays a sample of {len(self.turns):,} of the {self.count:,} turns, in whole "
