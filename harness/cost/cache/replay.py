@@ -55,12 +55,9 @@ class ReplayStep:
         if not (earlier := self.earlier) or earlier.is_whole:
             return False
         last, history = earlier.kept[-1], self.request.history
-        slid = (
-            len(earlier.kept) == 1
-            and not last.start
-            and history.blocks[history.length - 1].kind.lower() == USER
-        )
-        return last.old_start + last.length == earlier.request.history.lasting.length and not slid
+        opens_turn = history.blocks[history.length - 1].kind.lower() == USER
+        is_tail = len(earlier.kept) == 1 and not last.start and (opens_turn or not last.old_start)
+        return last.old_start + last.length == earlier.request.history.lasting.length and not is_tail
 
     @property
     def drops_an_ending(self) -> bool:

@@ -221,11 +221,12 @@ def what_is_cut(steps: Sequence[ReplayStep], change: Change) -> str:
             cut[block.tool] += 1
             characters[block.tool] += block.characters
             lost[block.tool] += round(share * block.characters)
-    parts = [
-        f"{wording.percent(size / characters[tool])} of the text of "
-        f"{f'{cut[tool]:,} of ' * (cut[tool] < made[tool])}the {wording.plural(made[tool], 'result')} of {tool}"
-        for tool, size in lost.most_common()
-    ]
+    parts = []
+    for tool, size in lost.most_common():
+        which = (
+            f"{cut[tool]:,} of " * (cut[tool] < made[tool]) + f"the {wording.plural(made[tool], 'result')}"
+        )
+        parts.append(f"{wording.percent(size / characters[tool])} of the text of {which} of {tool}")
     return f"The cap cuts {wording.some(parts)}." if parts else "No result is long enough to be cut."
 
 
