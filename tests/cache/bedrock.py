@@ -89,6 +89,8 @@ def refusal(model, body):
     lifetimes = [SECONDS[blocks[at][1]["cachePoint"].get("ttl", "5m")] for at in places]
     if len(places) > 4 or lifetimes != sorted(lifetimes, reverse=True):
         return "At most four points, and no longer lifetime after a shorter one."
+    if places and "llama" in model:
+        return "This model does not allow prompt caching."
     for at in places:
         before = blocks[at - 1][1]
         if before.get("document", {}).get("format", "pdf") != "pdf" or (

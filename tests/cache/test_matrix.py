@@ -32,6 +32,7 @@ from tests.command_line import harness_json
 
 pytestmark = pytest.mark.slow
 
+LLAMA = "us.meta.llama3-3-70b-instruct-v1:0"
 NOVA = "us.amazon.nova-pro-v1:0"
 POINT = {"cachePoint": {"type": "default"}}
 IMAGE = {
@@ -179,6 +180,7 @@ MATRIX = {
     "a parent alone": (TEAM, "--agent desk --cache 5m"),
     "a parent and its sub-agent": (TEAM, "--cache 5m --cap-results 300"),
     "Nova": (OFF.but(model=NOVA), "--cache 5m"),
+    "a profile to Llama": (aliased("sonnet", SONNET).but(cache="5m"), f"--model {LLAMA}"),
     "Claude to Nova": (ON, f"--model {NOVA}"),
     "Anthropic": (ANTHROPIC, "--cache 5m"),
     "Anthropic, two lifetimes": (ANTHROPIC.but(pauses=(20, 420)), "--cache 1h --cache-messages 5m"),

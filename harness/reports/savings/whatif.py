@@ -92,9 +92,7 @@ def what_if(
     if change:
         predictions = [study.prediction(study.completed(change, traffic), traffic, agent)]
     else:
-        predictions = study.search(
-            [agent] if agent and agents else list(agents), named=bool(agent) or len(agents) > 1
-        )
+        predictions = study.search(traffic, named=bool(agent) or len(agents) > 1) if traffic.fits else []
     error = traffic.error
     return WhatIf(
         totals=study.totals,
@@ -158,11 +156,10 @@ class _Study:
         """The selection's cost if the loaded calls cost this much more."""
         return self.cost + Money(round(added_usd * self._scale, 9).normalize()) if added_usd else self.cost
 
-    def search(self, agents: Sequence[str], *, named: bool) -> list[Prediction]:
+    def search(self, selected: Traffic, *, named: bool) -> list[Prediction]:
         """The changes that the model cannot notice, then those that need a check, then the edits."""
         found = []
-        for name in agents:
-            traffic = self.traffic.by_agent[name]
+        for name, traffic in selected.by_agent.items():
             changes = search.best_changes(traffic, self._needed) if traffic.fits else []
             found += [self.prediction(change, traffic, name if named else None) for change in changes]
         found.sort(key=lambda one: (bool(one.not_predicted), -one.saving.known if one.saving else 0))
@@ -186,15 +183,18 @@ class _Study:
                 f"{change.model or traffic.set_up.model} is not known to cache for an hour. Use "
                 "--cache 5m, or if only its rate is missing, give its cache_write_1h with --prices FILE."
             )
-        if change.model and not change.cache and (rules := traffic.target(change.model).rules):
-            # Points are placed anew for a model that takes others, or that must be told to cache at all.
-            cached = [step for step in traffic.steps if step.rules and step.request.cached_tokens]
-            kinds = {(step.rules.automatic, step.rules.after_text) for step in cached if step.rules}
-            for_an_hour = any(step.request.usage.cache_write_1h_tokens for step in cached)
-            loses_hour = for_an_hour and not traffic.offers_an_hour(change.model)
-            if not rules.automatic and (kinds - {(False, rules.after_text)} or loses_hour):
-                return replace(change, cache="5m")
-        return change
+        if not change.model or change.cache:
+            return change
+        if not (rules := traffic.target(change.model).rules):  # it may refuse a request that has points
+            return replace(change, cache="off" if any(step.points for step in traffic.steps) else None)
+        # Points are placed anew for a model that takes others, or that must be told to cache at all.
+        cached = [step for step in traffic.steps if step.request.cached_tokens]
+        kinds = {(step.rules.automatic, step.rules.after_text) for step in cached if step.rules}
+        for_an_hour = any(step.request.usage.cache_write_1h_tokens for step in cached)
+        differs = kinds - {(False, rules.after_text)} or (
+            for_an_hour and not traffic.offers_an_hour(change.model)
+        )
+        return replace(change, cache="5m") if differs and not rules.automatic else change
 
     def prediction(self, change: Change, traffic: Traffic, agent: str | None) -> Prediction:
         fix = vars(fix_for(change, traffic.set_up, agent))
