@@ -8,7 +8,7 @@ import pytest
 from strands import Agent
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.middleware import InvokeModelStage
-from strands.models import CacheConfig
+from strands.models import CacheConfig, Model
 from strands.plugins import Plugin
 
 from harness._settings import default_ledger
@@ -142,6 +142,27 @@ def test_run_with_changes_only_the_named_agent_though_the_model_is_shared():
     assert helper.model.config["cache_config"] == CacheConfig(ttl="1h")
     assert "cache_config" not in desk.model.config
     assert desk.model.config["model_id"] != helper.model.config["model_id"] == HAIKU
+
+
+def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper():
+    class Wrapper(Model):
+        stream = structured_output = None
+
+        def __init__(self, wrapped):
+            self.wrapped = wrapped
+
+        def get_config(self):
+            return self.wrapped.get_config()
+
+        def update_config(self, **settings):
+            self.wrapped.update_config(**settings)
+
+    model = Wrapper(ScriptedModel([]))
+    before, helper = dict(model.get_config()), Agent(model=model, name="research")
+    patcher(f"--agent research --cache 5m --model {HAIKU}")(helper)
+
+    assert helper.model.get_config() == before | {"model_id": HAIKU, "cache_config": CacheConfig()}
+    assert model.get_config() == before
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,18 @@ _NEW_AGENT = "agent = Agent(model=model, tools=tools, system_prompt=system_promp
 _STEADY = "# Build system_prompt once. Put what changes in the user's message."
 
 _OWN_MODEL = """import copy
+from strands.models import Model
 
-agent.model = copy.copy(agent.model)  # Other agents may share it.
-agent.model.config = copy.copy(agent.model.config)"""
+def own_copy(model):  # Other agents may share it, or a model that it wraps.
+    model = copy.copy(model)
+    for name, value in vars(model).items():
+        if isinstance(value, Model):
+            setattr(model, name, own_copy(value))
+        elif name == "config":
+            model.config = copy.copy(value)
+    return model
+
+agent.model = own_copy(agent.model)"""
 
 _CACHE_OFF = """from strands.middleware import InvokeModelStage
 
