@@ -8,7 +8,7 @@ import pytest
 from strands import Agent
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.middleware import InvokeModelStage
-from strands.models import CacheConfig, Model
+from strands.models import CacheConfig, Model, ModelRouter
 from strands.plugins import Plugin
 
 from harness._settings import default_ledger
@@ -163,6 +163,19 @@ def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper():
 
     assert helper.model.get_config() == before | {"model_id": HAIKU, "cache_config": CacheConfig()}
     assert model.get_config() == before
+
+
+def test_a_patch_for_one_agent_reaches_the_model_that_a_shared_router_picks(observe):
+    seen = observe(ledger=None)
+    router = ModelRouter([ScriptedModel(["Yes.", "Yes."], model_id=SONNET), ScriptedModel([])])
+    desk, helper = (Agent(model=router, name=name, hooks=[seen.harness]) for name in ("desk", "research"))
+    patcher(f"--agent research --model {HAIKU}")(helper)
+    helper("Is it in stock?")
+    desk("Is it in stock?")
+    seen.harness.close()
+
+    for name, model in (("research", HAIKU), ("desk", SONNET)):
+        assert harness_json("spend", "--where", f"agent={name}", "--where", f"model={model}")["turns"] == 1
 
 
 @pytest.mark.parametrize(

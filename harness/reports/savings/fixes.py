@@ -19,6 +19,7 @@ _NEW_AGENT = "agent = Agent(model=model, tools=tools, system_prompt=system_promp
 _STEADY = "# Build system_prompt once. Put what changes in the user's message."
 
 _OWN_MODEL = """import copy
+from strands.middleware import InvokeModelStage
 from strands.models import Model
 
 def own_copy(model):  # Other agents may share it, or a model that it wraps.
@@ -30,7 +31,11 @@ def own_copy(model):  # Other agents may share it, or a model that it wraps.
             model.config = copy.copy(value)
     return model
 
-agent.model = own_copy(agent.model)"""
+def use_copy(context, shared=agent.model):  # A router would still pick the shared one.
+    return context.replace(model=context.agent.model) if context.model is shared else context
+
+agent.model = own_copy(agent.model)
+agent.add_middleware(InvokeModelStage.Input, use_copy)"""
 
 _CACHE_OFF = """from strands.middleware import InvokeModelStage
 
