@@ -45,7 +45,7 @@ def command(
 
     LOGS are files, folders, - for standard input, s3://BUCKET/PREFIX or cloudwatch:GROUP. Only their period
     and regions are compared, and none of their text is kept. It exits with 1 if any call differs or is on
-    one side only.
+    one side only, or if a record is damaged.
     """
     from harness.cost.prices import Prices
     from harness.traces.documents import LogReader
@@ -65,6 +65,7 @@ def command(
     with closing(ProgressLine(so_far)) as progress:
         reader = LogReader(LOG_MARKS, progress)
         reconcile(ledger, logged_calls(sources, reader), price_list, result, progress)
+    result.damaged_lines = reader.damaged_lines
     if not result.periods:
         problem = (
             "The input has no calls from Bedrock's invocation logs. Check the place and the period; the logs "
@@ -78,13 +79,18 @@ def command(
         print_json(_document(result) | {"damaged_lines": reader.damaged_lines, "notes": notes})
     else:
         print_blocks(console(), [*_blocks(result), Notes(notes)])
-    click.get_current_context().exit(0 if result.agrees else 1)
+    click.get_current_context().exit(0 if result.agrees and not result.damaged_lines else 1)
 
 
 def _sentence(result: "Reconciliation") -> str:
     logged = result.logged
     if not logged.calls and result.agrees:
         return "Nothing could be compared: the ledger has pruned the time that the logs cover."
+    if result.agrees and result.damaged_lines:
+        return (
+            f"The ledger has the {plural(logged.calls, 'call')} that could be read, but the logs have "
+            f"{plural(result.damaged_lines, 'damaged line')}, which may hold others."
+        )
     if result.agrees:
         return (
             f"The ledger has all of what Bedrock logged: {plural(logged.calls, 'call')}, {Money.of(logged)}."

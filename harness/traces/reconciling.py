@@ -55,6 +55,7 @@ class Reconciliation:
     without_request_id: int = 0  # of the calls only in the ledger
     outside_ledger: int = 0  # of the calls only in the logs: before the ledger's first call or after its last
     pruned_calls: int = 0  # left out, because the ledger may have pruned their turns
+    damaged_lines: int = 0  # each may hold a call that the ledger lacks
     unpriced: set[str] = field(default_factory=set)  # a message for each model
 
     @property

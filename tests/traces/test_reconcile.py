@@ -209,6 +209,13 @@ def test_since_and_until_choose_the_records(ends):
     assert calls(reconciled(records, "--since", since, "--until", until, exit_code=0)) == [2, 0, 0, 0]
 
 
+def test_a_damaged_record_is_no_agreement(ends):
+    result = reconciled([*ends, record("unwatched", 5)[:-30]], exit_code=1)
+
+    assert calls(result) == [2, 0, 0, 0]
+    assert "the 2 calls that could be read, but the logs have 1 damaged line" in result["summary"]
+
+
 def test_the_logs_text_is_neither_printed_nor_stored(ends):
     damaged = [record("a", 5)[:-30], record("b", 6, SECRET), record("c", 7, timestamp=SECRET)]
     odd = record("d", 8, role="\x1b[2J", body={"usage": {"cacheReadInputTokens": SECRET}})
