@@ -1,13 +1,16 @@
 """The `harness` command. Each subcommand is the `command` of the module that has its name."""
 
+import gc
 import keyword
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import click
 
 from harness._text import printable
+from harness.cli._memory import gc_paused
 from harness.errors import HarnessError
 
 # The help lists them in the order of the job: from the first look to a bill that stays low.
@@ -22,9 +25,12 @@ _SECTIONS = {
 COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
 
 
+@cache
 def _command(name: str) -> click.Command:
     module = f"{name}_" if keyword.iskeyword(name) else name
-    command: click.Command = import_module(f"harness.cli.{module}").command
+    with gc_paused():
+        command: click.Command = import_module(f"harness.cli.{module}").command
+        gc.freeze()  # modules last as long as the process, so scanning them only slows its start and exit
     return command
 
 

@@ -1,5 +1,7 @@
 """The options that choose turns across runs. `reports.filters` reads their values."""
 
+from pathlib import Path
+
 import click
 
 from harness.cli._output import options
@@ -56,3 +58,8 @@ filter_options = options(
     turn_options,
     click.option("--text", metavar="WORDS", help="Only turns whose captured text has all these words."),
 )
+
+
+def is_baseline(name: str) -> bool:
+    """Whether a name that could be a run's stands for a file."""
+    return name.lower().endswith(".json") or (Path(name).name != name and Path(name).is_file())

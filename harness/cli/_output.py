@@ -33,6 +33,12 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+html_option = click.option(
+    "--html",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also write the page, as one self-contained file.",
+)
 output_options = options(
     json_option,
     click.option("--csv", "as_csv", is_flag=True, help="Print CSV."),
@@ -107,3 +113,9 @@ def write_file(path: Path, text: str, encoding: str = "utf-8") -> None:
         path.write_text(text, encoding=encoding, newline="")
     except OSError as error:
         raise HarnessError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+
+
+def write_html(path: Path, page: str, *, has_text: bool = False) -> None:
+    write_file(path, page)
+    warning = " It holds captured text: read it before you share it." if has_text else ""
+    click.echo(printable(f"Wrote {path}.{warning}"), err=True)

@@ -1,25 +1,16 @@
 """The options that `show` and `compare` share, and the loading of runs by them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness._text import printable
-from harness.cli._filters import conversation_option, since_option, until_option, where_option
-from harness.cli._output import Output, open_ledger, options, output_options, write_file
+from harness.cli._filters import conversation_option, is_baseline, since_option, until_option, where_option
+from harness.cli._output import Output, html_option, open_ledger, options, output_options
 from harness.errors import HarnessError
-from harness.reports.figures import has_captured_text
 from harness.reports.filters import Filters, choose
 from harness.reports.selection import GroupBy, Selection, load, priced
 
-html_option = click.option(
-    "--html",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Also write the page, as one self-contained file.",
-)
 layout_options = options(
     click.option(
         "--by",
@@ -76,14 +67,3 @@ class Reading:
             where = f"of {name}" if name else "in the ledger"
             raise HarnessError(f"No turn {where} is selected. Loosen the filters: {self.filters.as_typed()}")
         return found, notes
-
-
-def is_baseline(name: str) -> bool:
-    return name.lower().endswith(".json") or (Path(name).name != name and Path(name).is_file())
-
-
-def write_html(path: Path, page: str, selections: Sequence[Selection]) -> None:
-    write_file(path, page)
-    private = any(has_captured_text(selection.turns) for selection in selections)
-    warning = " It holds captured text: read it before you share it." if private else ""
-    click.echo(printable(f"Wrote {path}.{warning}"), err=True)

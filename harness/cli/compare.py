@@ -6,13 +6,14 @@ import click
 
 from harness._text import printable
 from harness.cli._memory import gc_paused
-from harness.cli._output import write_file
-from harness.cli._reading import Reading, reading_options, write_html
+from harness.cli._output import write_file, write_html
+from harness.cli._reading import Reading, reading_options
 from harness.reports import documents
 from harness.reports.compare import tables
 from harness.reports.compare.comparison import Comparison, compare, load_runs
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate, baseline_text, caveats
+from harness.reports.figures import has_captured_text
 from harness.reports.money import say
 from harness.reports.render.blocks import Block
 from harness.reports.render.table import Table
@@ -76,7 +77,7 @@ def command(
 
         notes = [*reading.filters.notes, *(say("Gate failed: {}", failure) for failure in failures)]
         page = comparison_file(comparison, by=None if comparison.sampled else reading.by, notes=notes)
-        write_html(reading.html, page, runs)
+        write_html(reading.html, page, has_text=any(has_captured_text(run.turns) for run in runs))
     gate = {"gate": {"passed": not failures, "failures": failures}} if gates else {}
     _print(reading, comparison, gate)
     for failure in failures:

@@ -12,7 +12,6 @@ from harness._settings import environment
 from harness.cli._driving import MODEL_HELP, Driving, driving_options, warn
 from harness.cli._output import console, json_option, print_json
 from harness.errors import HarnessError
-from harness.reports import documents
 from harness.reports.compare.comparison import compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.tables import comparison_report
@@ -22,6 +21,7 @@ from harness.reports.render import cells, wording
 from harness.reports.render.blocks import print_blocks
 from harness.reports.render.table import text
 from harness.reports.selection import Selection
+from harness.reports.show import documents
 from harness.reports.show.tables import run_heading
 from harness.scenarios.scenario import Conversation, read_scenario
 

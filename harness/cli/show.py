@@ -5,11 +5,14 @@ import click
 
 from harness.cli._filters import turn_options
 from harness.cli._memory import gc_paused
-from harness.cli._reading import Reading, layout_options, write_html
-from harness.reports import documents, selection
+from harness.cli._output import write_html
+from harness.cli._reading import Reading, layout_options
+from harness.reports import selection
+from harness.reports.documents import groups
+from harness.reports.figures import has_captured_text
 from harness.reports.money import say
 from harness.reports.render.blocks import Block, Notes
-from harness.reports.show import tables
+from harness.reports.show import documents, tables
 
 
 @click.command("show")
@@ -42,11 +45,11 @@ def command(name: str | None, with_text: bool, read_all: bool | None, **options:
         from harness.web.files import run_file  # the templates take a moment to load
 
         page = run_file(shown, limit=limit, by=by, notes=[*notes, *reading.filters.notes])
-        write_html(reading.html, page, [shown])
+        write_html(reading.html, page, has_text=has_captured_text(shown.turns))
 
     def document() -> object:
-        groups = {"groups": documents.groups(shown.groups(by))} if by else {}
-        return documents.run(shown, limit=limit, notes=notes) | groups
+        grouped = {"groups": groups(shown.groups(by))} if by else {}
+        return documents.run(shown, limit=limit, notes=notes) | grouped
 
     def blocks(width: int | None) -> list[Block]:
         body = (

@@ -7,15 +7,15 @@ from typing import Any
 import click
 
 from harness._text import printable
-from harness.cli._filters import filter_options
-from harness.cli._output import Output, open_ledger, output_options
-from harness.cli._reading import html_option, is_baseline, write_html
+from harness.cli._filters import filter_options, is_baseline
+from harness.cli._output import Output, html_option, open_ledger, output_options, write_html
 from harness.errors import HarnessError
 from harness.ledger import END_OF_TIME, TIME_KEYS, Ledger, Query
 from harness.reports.filters import Filters, default_start
 from harness.reports.render.blocks import Block
 from harness.reports.spend import creep, documents, tables
-from harness.reports.spend.against import SpendChange, previous_period, spend_change
+from harness.reports.spend.against import previous_period, spend_change
+from harness.reports.spend.portions import Saved
 from harness.reports.spend.totals import projection, spend
 
 _MOST_KEYS = 4
@@ -71,13 +71,12 @@ def command(
     if (rise or per_turn) and not against:
         raise HarnessError("--fail-above and --per-turn need something to compare with: --against previous.")
     ledger, keys, now_ns = open_ledger(), _keys(by), time.time_ns()
-    query, selected = (
-        _query(ledger, filters, now_ns),
-        replace(filters, since=None, until=None, mode=None),
-    )
-    change = None
+    selected = replace(filters, since=None, until=None, mode=None)
+    by_group = not set(keys) <= set(TIME_KEYS)
+    query, change = _query(ledger, filters, now_ns), None
     if against:
-        query, change = _compare(ledger, query, against, keys, selected, now_ns)
+        before, query = _sides(ledger, query, against, selected, now_ns)
+        change = spend_change(ledger, before, query, keys, every_group=bool(rise and by_group))
     screen = _TIMES_ON_A_SCREEN if set(keys) & set(TIME_KEYS) else _GROUPS_ON_A_SCREEN
     found = spend(ledger, query, keys, limit or (_GROUPS_IN_A_FILE if as_json or as_csv else screen))
     is_current = keys == ["day"] and query.until_ns == END_OF_TIME and query.mode == "live"
@@ -87,7 +86,6 @@ def command(
         else None
     )
     headline = creep.headline(change, per_turn=per_turn) if change else found.headline
-    by_group = not set(keys) <= set(TIME_KEYS)
     failures = rise.failures(change, per_turn=per_turn, by_group=by_group) if rise and change else []
 
     def document() -> object:
@@ -105,7 +103,7 @@ def command(
         from harness.web.files import spend_file  # the templates take a moment to load
 
         groups = [tables.groups_table(found)] if change else []
-        write_html(html, spend_file(ledger, found, [*page(None), *groups]), [])
+        write_html(html, spend_file(ledger, found, [*page(None), *groups]))
     output.print(
         document=document,
         rows=lambda: tables.causes_table(change) if change else tables.groups_table(found),
@@ -134,21 +132,19 @@ def _keys(by: Sequence[str]) -> list[str]:
     return keys or ["day"]
 
 
-def _compare(
-    ledger: Ledger, query: Query, against: str, keys: Sequence[str], selected: Filters, now_ns: int
-) -> tuple[Query, SpendChange]:
-    """The query and its change. Against a label, a query with none of its own takes all the other labels."""
+def _sides(
+    ledger: Ledger, query: Query, against: str, selected: Filters, now_ns: int
+) -> tuple[Query | Saved, Query]:
+    """What to compare with, and the query. Against a label, one with none of its own takes all the others."""
     if against == "previous":
-        return query, spend_change(ledger, previous_period(query, now_ns), query, keys)
+        return previous_period(query, now_ns), query
     labels = [group.key["label"] for group in ledger.spend(Query(), ["label"])]
     if against not in labels and (is_baseline(against) or Path(against).is_file()):
-        saved, notes = documents.read_saved(Path(against), query.mode, selected.as_typed())
-        change = spend_change(ledger, saved, query, keys)
-        return query, replace(change, notes=[*change.notes, *notes])
+        return documents.read_saved(Path(against), query.mode, selected.as_typed()), query
     if against not in labels:
         raise HarnessError(f"No run has the label {against!r}. Give --against previous, a label or a file.")
     if list(query.where.get("label", ())) == [against]:
         raise HarnessError("--label and --against name the same label. Give two different ones.")
     if "label" not in query.where:
         query = query.having("label", *(label for label in labels if label != against))
-    return query, spend_change(ledger, replace(query.having("label", against), run_id=None), query, keys)
+    return replace(query.having("label", against), run_id=None), query

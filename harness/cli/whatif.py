@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from harness._settings import environment
-from harness.cli._filters import filter_options
+from harness.cli._filters import filter_options, is_baseline
 from harness.cli._memory import gc_paused
-from harness.cli._output import Output, open_ledger, options, output_options
-from harness.cli._reading import is_baseline, write_html
+from harness.cli._output import Output, open_ledger, options, output_options, write_html
 from harness.cost.cache.change import Change
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
@@ -98,7 +97,7 @@ def command(
     if html:
         from harness.web.files import report_file  # the page's libraries take a moment to load
 
-        write_html(html, report_file("What if", tables.what_if_blocks(found, filters.notes)), [])
+        write_html(html, report_file("What if", tables.what_if_blocks(found, filters.notes)))
 
 
 def _query(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, list[str]]:

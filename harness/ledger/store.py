@@ -224,6 +224,7 @@ class Ledger:
     total = _reader(sums.total)
     scores = _reader(sums.scores)
     pruned_turns = _reader(sums.pruned_turns)
+    priced_as = _reader(sums.priced_as)
     lost_lines = _reader(sums.lost_lines)
     count_turns = _reader(sums.count_turns)
     activity = _reader(sums.activity)

@@ -275,6 +275,12 @@ def is_summed(db: Database, query: Query, by: Sequence[str] = ()) -> bool:
     return any(level is not BY_TURN for _, level in stretches(query, db.state, by))
 
 
+def priced_as(db: Database, query: Query) -> list[str]:
+    """The models that the query's runs were priced as, in place of their own."""
+    ids = [] if query.mode == "live" else [group.key["run"] for group in spend(db, query, ["run"])]
+    return sorted({name for run in runs.load(db, ids).values() for name in run.priced_as})
+
+
 def lost_lines(db: Database, query: Query) -> int:
     """How many log lines have not arrived that may hold turns of the query's time, labels and runs."""
     where = Conditions()

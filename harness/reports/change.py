@@ -7,15 +7,17 @@ saved, at those same rates. Each charge is a cause of its own. `price` is the re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness._text import decimal_text
 from harness.reports import sources
 from harness.reports.money import PLACES, Money, say
 from harness.reports.render import wording
 from harness.reports.render.table import Bar, Cell, Column, Link, More, Table, tone_of
-from harness.reports.selection import Summary
 from harness.reports.sources import OUTPUTS, Source, Sources
+
+if TYPE_CHECKING:
+    from harness.reports.selection import Summary
 
 VOLUME, UNPRICED = "volume", "unpriced"
 _ROUNDING = Decimal("1e-9")
@@ -49,8 +51,8 @@ class CostChange:
     @classmethod
     def between(
         cls,
-        before: Summary,
-        after: Summary,
+        before: "Summary",
+        after: "Summary",
         *,
         divisors: tuple[int, int] = (1, 1),
         per_turn: bool = False,

@@ -1,82 +1,18 @@
-"""The JSON that the reporting commands print. Money is a decimal string, and what is unknown is null."""
+"""What the JSON of every report shares. Money is a decimal string, and what is unknown is null."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from harness._text import decimal_text
-from harness.ledger import Group, RunSummary
-from harness.records import Cycle, ModelCall, Run, Step, ToolCall, Totals, Turn
-from harness.reports.figures import ToolUse, calls_of, versions
-from harness.reports.render import wording
-from harness.reports.savings import misses as cache
-from harness.reports.selection import Selection
+from harness.ledger import Group
+from harness.records import Run, Totals
 
 Document = dict[str, Any]
 
 _RARE_GAPS = ("pruned_turns", "unknown_charges", "lost_lines")
 GAPS = ("calls_without_usage", "calls_without_price", *_RARE_GAPS)
-
-
-def run_summary(summary: RunSummary, checked: tuple[int, int]) -> Document:
-    return {
-        **run_identity(summary.run),
-        "turns": summary.turns,
-        "pruned_turns": summary.pruned_turns,
-        **spend(summary.totals),
-        "models": list(summary.models),
-        "stop_reasons": summary.stop_reasons,
-        "checks": checks(*checked),
-        "replay": "replay" in summary.modes,
-        "priced_as": ", ".join(summary.priced_as) or None,
-    }
-
-
-def run(selection: Selection, *, limit: int | None = None, notes: Sequence[str] = ()) -> Document:
-    summary, turns = selection.summary, selection.turns
-    sample = [f"The findings are {selection.sample_note}."] if selection.sample_note else []
-    return {
-        **run_identity(selection.run),
-        "runs": selection.runs,
-        "turn_count": summary.figures.turns,
-        "pruned_turns": selection.pruned_turns,
-        **spend(summary.totals),
-        "replay": any(call.replay for call in calls_of(turns)),
-        "priced_as": ", ".join(summary.priced_as) or None,
-        "notes": [*notes, *selection.notes, *sample, wording.ESTIMATE_NOTE, *cache.notes(turns)],
-        "checks": checks(*selection.checks),
-        "input_sources": summary.input_tokens,
-        "cost_by_source": {
-            name: decimal_text(one.cost.usd)
-            for name, one in summary.sources.items()
-            if one.cost.usd is not None
-        },
-        "versions": versions(turns),
-        "tools": tools(summary.tools),
-        "cache_misses": [one.document() for one in summary.misses],
-        "findings": [one.document() for one in selection.findings],
-        "turns": [_turn(turn) for _, turn in selection.listed(limit)],
-    }
-
-
-def checks(passed: int, made: int) -> Document:
-    return {"passed": passed, "failed": made - passed}
-
-
-def tools(uses: Mapping[str, ToolUse]) -> list[Document]:
-    return [
-        {
-            "name": name,
-            "calls": use.calls,
-            "successes": use.statuses["success"],
-            "errors": use.statuses["error"],
-            "seconds": use.seconds,
-            "input_tokens": use.input_tokens,
-        }
-        for name, use in uses.items()
-    ]
 
 
 def groups(found: Sequence[Group]) -> list[Document]:
@@ -108,67 +44,3 @@ def time_text(time_ns: int) -> str:
 
 def run_identity(run: Run) -> Document:
     return {"id": run.id, "label": run.label, "started": time_text(run.started_ns)}
-
-
-def _step(step: Step, *fields: str) -> Document:
-    own = {name: getattr(step, name) for name in fields}
-    return {**own, "span_id": step.span_id, "started": time_text(step.start_ns), "seconds": step.seconds}
-
-
-def _turn(turn: Turn) -> Document:
-    who = ("kind", "agent", "node", "model", "version", "mode", "conversation", "user", "attributes")
-    return {
-        **_step(turn, *who, "stop_reason", "error_type", "trace_id", "scores"),
-        "resumes": turn.resumes and {"trace_id": turn.resumes[0], "span_id": turn.resumes[1]},
-        **spend(turn.totals),
-        "cycles": [_cycle(cycle) for cycle in turn.cycles],
-        "nodes": [_turn(node) for node in turn.nodes],
-    }
-
-
-def _cycle(cycle: Cycle) -> Document:
-    return {
-        **_step(cycle, "number", "stop_reason"),
-        **spend(cycle.totals),
-        "model_calls": [_model_call(call) for call in cycle.model_calls],
-        "tool_calls": [_tool_call(call) for call in cycle.tool_calls],
-    }
-
-
-def _model_call(call: ModelCall) -> Document:
-    what = ("provider", "model", "stop_reason", "error_type", "attempt", "observed", "replay", "priced_as")
-    details = ("service_tier", "request_id", "client_retries", "first_chunk_seconds")
-    return {
-        **_step(call, *what, *details, "input_sources", "resent_sources"),
-        **{name: getattr(call, name) for name in ("served_model", "variants", "unpriced")},
-        "rates": call.rates and {name: decimal_text(rate) for name, rate in asdict(call.rates).items()},
-        "cache_miss": (miss := call.cache_miss) and asdict(miss) | {"cost_usd": decimal_text(miss.cost_usd)},
-        "charges": _charges(call),
-        **spend(call.totals),
-        **_content(call),
-    }
-
-
-def _tool_call(call: ToolCall) -> Document:
-    fields = _step(call, "name", "status", "error_type", "known", "repeated")
-    return {
-        **fields,
-        "charges": _charges(call),
-        "turns": [_turn(turn) for turn in call.turns],
-        **_content(call),
-    }
-
-
-def _charges(call: ModelCall | ToolCall) -> list[Document]:
-    return [asdict(charge) | {"cost_usd": decimal_text(charge.cost_usd)} for charge in call.charges]
-
-
-def _content(call: ModelCall | ToolCall) -> Document:
-    return {"content": {key: _parsed(text) for key, text in call.content.items()}} if call.content else {}
-
-
-def _parsed(text: str) -> object:
-    try:
-        return json.loads(text)
-    except ValueError:  # a backend may have cut an imported attribute
-        return text

@@ -189,7 +189,7 @@ class _Sample(Selection):
             },
             scores=scores,
             misses=misses,
-            priced_as=borrowed_prices(ledger, query) if set(activity.modes) != {"live"} else [],
+            priced_as=ledger.priced_as(query) if set(activity.modes) != {"live"} else [],
         )
 
     def page(self, offset: int, limit: int, *, by_cost: bool = False) -> list[Numbered]:
@@ -232,14 +232,6 @@ def priced(selection: Selection, prices: "Prices | None") -> Selection:
     from harness.cost.repricing import repriced  # the price list takes a moment to load
 
     return replace(selection, turns=[repriced(turn, prices) for turn in selection.turns])
-
-
-def borrowed_prices(ledger: Ledger, query: Query) -> list[str]:
-    """The models that the query's runs were priced as, in place of their own."""
-    if query.mode == "live":
-        return []
-    runs = [group.key["run"] for group in ledger.spend(query, ["run"], _MOST_GROUPS)]
-    return sorted({name for run in runs for name in ledger.find(run).priced_as})
 
 
 def verdicts(scores: Mapping[str, ScoreSum]) -> tuple[int, int]:

@@ -43,6 +43,9 @@ class Source:
     def __add__(self, other: "Source") -> "Source":
         return Source(*(getattr(self, name) + value for name, value in vars(other).items()))
 
+    def __sub__(self, part: "Source") -> "Source":
+        return Source(*(getattr(self, name) - value for name, value in vars(part).items()))
+
     @classmethod
     def stored(cls, group: Group) -> "Source":
         """One of the ledger's groups by source."""

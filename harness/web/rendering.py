@@ -19,9 +19,10 @@ from harness.reports.figures import SCENARIO, is_fine
 from harness.reports.filters import Filters, default_start
 from harness.reports.money import PLACES, Command, Money, Sentence, places, say
 from harness.reports.render import wording
-from harness.reports.render.blocks import fix_blocks, has_content
+from harness.reports.render.blocks import has_content
 from harness.reports.render.table import Bar, Table
 from harness.reports.savings import misses
+from harness.reports.savings.tables import fix_blocks
 from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
 from harness.reports.spend.tables import group_name, score_text

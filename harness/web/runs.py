@@ -11,7 +11,7 @@ from starlette.responses import Response
 from harness.ledger import Ledger, Query, RunSort, RunSummary, TurnSort
 from harness.reports.filters import Filters
 from harness.reports.savings.misses import explained, stored_misses
-from harness.reports.selection import Numbered, borrowed_prices, load
+from harness.reports.selection import Numbered, load
 from harness.reports.show.steps import step_tree
 from harness.reports.show.tables import checks_of_runs, runs_table
 from harness.reports.spend.totals import series
@@ -102,7 +102,7 @@ def conversation_page(visit: Visit, links: Links | None = None, conversation: st
     view = RunView(
         run=stored[0][0],
         sums=sums,
-        what_if=bool(borrowed_prices(ledger, query)),
+        what_if=bool(ledger.priced_as(query)),
         # The ledger cannot tell how many pruned turns were this conversation's.
         selection=replace(load(ledger, query), pruned_turns=0) if full else None,
         listed=list(enumerate(explained(ledger, stored), start=pager.start + 1)),

@@ -10,6 +10,7 @@ import pytest
 from harness._settings import default_ledger
 from harness.ledger import Ledger
 from harness.records import Charge, Usage
+from harness.reports.spend.portions import MOST_APART
 from harness.reports.spend.totals import DAY_NS
 from tests.command_line import harness, harness_json
 from tests.ledger.made import RATES, add, call, tool, turn
@@ -82,6 +83,22 @@ def test_users_who_come_and_go_are_no_change_in_volume(old_ledger):
     traffic(NOW, 8, system=2000, users=list("abstuvwx"))
 
     assert causes(harness_json(*AGAINST, "--by", "user")) == {"system": "0.016"}
+
+
+@pytest.mark.parametrize("gate", [(), ("--fail-above", "900%")])
+def test_among_many_groups_those_that_stray_are_apart_and_the_others_are_pooled(old_ledger, gate):
+    crowd = [f"u{number}" for number in range(MOST_APART + 20)]
+    traffic(BEFORE, len(crowd), system=5000, users=crowd)
+    traffic(NOW, len(crowd), system=5100, users=crowd)
+    traffic(BEFORE, 1, system=1, users=["cheap"])
+    traffic(NOW, 31, system=1, users=["cheap"] * 31)
+    traffic(BEFORE, 1, results=1000, users=["searcher"])
+    traffic(NOW, 1, results=26000, users=["searcher"])
+
+    found = harness_json(*AGAINST, "--by", "user", *gate)
+
+    assert causes(found) == {"volume": "0.00006", "tool:search": "0.05", "system": "0.014"}
+    assert [causes(one) for one in found["movers"]] == [{"tool:search": "0.05"}, *[{"system": "0.0002"}] * 4]
 
 
 @pytest.mark.parametrize("still_priced", [0, 2])

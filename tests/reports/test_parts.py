@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.records import Charge, Totals, Usage
-from harness.reports import documents
 from harness.reports.change import CostChange
 from harness.reports.compare.comparison import compare
 from harness.reports.render.blocks import blocks_as_markdown
+from harness.reports.show import documents
 from harness.reports.show import tables as runs
 from harness.reports.show.steps import items, step_tree
 from harness.reports.sources import sources_in

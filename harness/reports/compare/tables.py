@@ -13,8 +13,9 @@ from harness.reports.compare.comparison import Comparison
 from harness.reports.compare.difference import Side
 from harness.reports.money import UNKNOWN, Money
 from harness.reports.render import cells, wording
-from harness.reports.render.blocks import Block, Findings, Lead, Notes
+from harness.reports.render.blocks import Block, Lead, Notes
 from harness.reports.render.table import Cell, Column, Getters, More, Percent, Seconds, Table, Value, tone_of
+from harness.reports.savings.tables import finding_blocks
 
 _ROWS_ON_A_SCREEN = 8
 _ANSWERS_ON_A_SCREEN = 3
@@ -89,7 +90,8 @@ def comparison_details(comparison: Comparison, *, limit: int | None) -> list[Blo
         [f"The totals include {wording.plural(hidden, 'more turn')}; --limit lists more."] if hidden else []
     )
     title = f"Findings for {sides[-1].name}" + ", in a sample of its turns" * sides[-1].selection.sampled
-    return [*tables, Notes(more, "quiet"), spread_table(comparison), Findings(title, comparison.findings)]
+    findings = finding_blocks(title, comparison.findings)
+    return [*tables, Notes(more, "quiet"), spread_table(comparison), *findings]
 
 
 def standings_table(comparison: Comparison) -> Table:

@@ -1,17 +1,14 @@
 """A report as a list of blocks, so that the terminal, Markdown and the page say the same."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 
 from harness._text import printable
-from harness.reports.money import joined
 from harness.reports.render.table import Table, Tone, markdown, text
-from harness.reports.savings.findings import Finding
-from harness.reports.savings.fixes import Fix
 
 
 @dataclass(frozen=True)
@@ -23,20 +20,6 @@ class Lead:
 class Notes:
     lines: Sequence[str]
     tone: Tone = "unsure"
-
-
-@dataclass(frozen=True)
-class Findings:
-    title: str
-    found: Sequence[Finding]
-
-    @property
-    def blocks(self) -> "list[Block]":
-        """The same as plainer blocks."""
-        blocks: list[Block] = [Lead(self.title)]
-        for one in self.found:
-            blocks += [Notes([joined([one.lead, one.evidence]), one.advice], ""), *fix_blocks(one)]
-        return blocks
 
 
 @dataclass(frozen=True)
@@ -63,28 +46,11 @@ class Code:
     language: str = "python"
 
 
-Block = Lead | Notes | Verbatim | Code | Findings | Table | Drawing
-
-
-def fix_blocks(fix: Fix) -> list[Block]:
-    """How to make a change: its edits, its patch, and whether the model could notice."""
-    check = (
-        "It changes what the model sees: check the answers."
-        if fix.needs_checking
-        else "The model cannot notice it."
-    )
-    edits = [Code(edit.diff, f"Edit by hand, like this. {check}", "diff") for edit in fix.edits]
-    on = f"the agent {fix.agent}" if fix.agent else "your agent"
-    return [*edits, Code(fix.patch, f"Run this on {on}, once it is made. {check * (not edits)}".strip())]
-
-
-def _plain(blocks: Sequence[Block]) -> Iterator[Block]:
-    for block in filter(has_content, blocks):
-        yield from _plain(block.blocks) if isinstance(block, Findings) else [block]
+Block = Lead | Notes | Verbatim | Code | Table | Drawing
 
 
 def print_blocks(console: Console, blocks: Sequence[Block]) -> None:
-    for index, block in enumerate(_plain(blocks)):
+    for index, block in enumerate(filter(has_content, blocks)):
         if index:
             console.print()
         match block:
@@ -112,7 +78,7 @@ def _fenced(content: str, language: str = "") -> str:
 
 def blocks_as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
-    for block in _plain(blocks):
+    for block in filter(has_content, blocks):
         match block:
             case Lead():
                 parts.append(f"**{markdown(block.text)}**")
@@ -131,8 +97,6 @@ def has_content(block: Block) -> bool:
     match block:
         case Notes():
             return bool(block.lines)
-        case Findings():
-            return bool(block.found)
         case Code():
             return bool(block.text)
         case Table():

@@ -9,6 +9,10 @@ from harness.records import ModelCall, Totals
 from harness.reports.money import UNKNOWN, joined, say
 
 ESTIMATE_NOTE = "Input sources are estimates; in each call they add up to the billed input."
+SEEN_LIVE_NOTE = say(
+    "These are the misses that each process saw by itself. Where a conversation moves between processes, "
+    "`harness show` finds more, from the stored shapes of up to 3,000 turns."
+)
 
 
 def count(number: int | None) -> str:

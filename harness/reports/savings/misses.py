@@ -14,7 +14,7 @@ from harness.cost.repricing import rewritten
 from harness.ledger import Ledger, Query
 from harness.records import CacheMiss, ModelCall, Run, Turn
 from harness.reports.figures import calls_of
-from harness.reports.money import Money, say
+from harness.reports.money import Money
 from harness.reports.render import wording
 from harness.reports.savings.traffic import own_calls, requests_of
 
@@ -29,10 +29,6 @@ REASONS = {
     "not_enabled": "Caching is not turned on",
     "unexplained": "The requests show no reason",
 }
-SEEN_LIVE_NOTE = say(
-    "These are the misses that each process saw by itself. Where a conversation moves between processes, "
-    "`harness show` finds more, from the stored shapes of up to 3,000 turns."
-)
 _MOST_EXPLAINED = 3000  # turns
 _MOST_AROUND = 300  # bounds the other turns that are read to explain a selection
 
@@ -123,7 +119,7 @@ def misses_in(ledger: Ledger, query: Query, most: int = _MOST_EXPLAINED) -> Miss
     """The misses of the selected calls, with those between processes if the turns are at most `most`."""
     query = of_calls(query)
     if ledger.count_turns(query) > most or ledger.pruned_turns(query):
-        return MissReport(stored_misses(ledger, query), SEEN_LIVE_NOTE)
+        return MissReport(stored_misses(ledger, query), wording.SEEN_LIVE_NOTE)
     return MissReport(_sums(selected_calls(explained(ledger, list(ledger.stream(query))), query)))
 
 

@@ -5,14 +5,36 @@ from dataclasses import replace
 from itertools import groupby
 
 from harness._text import decimal_text
-from harness.reports.money import Money, say
+from harness.reports.money import Money, joined, say
 from harness.reports.render import wording
-from harness.reports.render.blocks import Block, Code, Lead, Notes, fix_blocks
+from harness.reports.render.blocks import Block, Code, Lead, Notes
 from harness.reports.render.table import Cell, Column, Table
+from harness.reports.savings.findings import Finding
+from harness.reports.savings.fixes import Fix
 from harness.reports.savings.misses import MissSum
 from harness.reports.savings.whatif import Prediction, WhatIf
 
 _PROVE = "Prove it, with your own factory and scenario. `harness run` calls the model."
+
+
+def finding_blocks(title: str, found: Sequence[Finding]) -> list[Block]:
+    """Each finding with its fix, under a title. There are no blocks if there are no findings."""
+    blocks: list[Block] = [Lead(title)] if found else []
+    for one in found:
+        blocks += [Notes([joined([one.lead, one.evidence]), one.advice], ""), *fix_blocks(one)]
+    return blocks
+
+
+def fix_blocks(fix: Fix) -> list[Block]:
+    """How to make a change: its edits, its patch, and whether the model could notice."""
+    check = (
+        "It changes what the model sees: check the answers."
+        if fix.needs_checking
+        else "The model cannot notice it."
+    )
+    edits = [Code(edit.diff, f"Edit by hand, like this. {check}", "diff") for edit in fix.edits]
+    on = f"the agent {fix.agent}" if fix.agent else "your agent"
+    return [*edits, Code(fix.patch, f"Run this on {on}, once it is made. {check * (not edits)}".strip())]
 
 
 def misses_table(misses: Sequence[MissSum]) -> Table:

@@ -10,10 +10,10 @@ from harness.reports.compare.checks import failed_checks
 from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, in_dollars, is_fine, versions
 from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
-from harness.reports.render.blocks import Block, Drawing, Findings, Lead, Notes, Verbatim
+from harness.reports.render.blocks import Block, Drawing, Lead, Notes, Verbatim
 from harness.reports.render.table import Bar, Cell, Column, Link, Percent, Seconds, Table
 from harness.reports.savings import misses as cache
-from harness.reports.savings.tables import misses_table
+from harness.reports.savings.tables import finding_blocks, misses_table
 from harness.reports.selection import LOADED_WHOLE, GroupBy, Numbered, Selection, Summary, verdicts
 from harness.reports.show.drawings import source_bars, waterfall
 from harness.reports.show.steps import cycles_in_order, items, price_name, step_tree
@@ -101,7 +101,7 @@ def run_details(selection: Selection, *, limit: int | None, width: int | None) -
         more = f"This draws the last {len(shown):,} of {count:,} turns; --limit draws more."
         blocks += [Notes([more], "quiet"), sources_table(summary)]
     sample = selection.sample_note and f", {selection.sample_note} (--all reads them all)"
-    seen_live = [cache.SEEN_LIVE_NOTE] if sample and summary.misses else []
+    seen_live = [wording.SEEN_LIVE_NOTE] if sample and summary.misses else []
     return [
         *blocks,
         checks_table(selection),
@@ -109,7 +109,7 @@ def run_details(selection: Selection, *, limit: int | None, width: int | None) -
         tools_table(summary.tools),
         misses_table(summary.misses),
         Notes([*seen_live, *cache.notes(selection.turns)], "quiet"),
-        Findings(f"Findings{sample}", selection.findings),
+        *finding_blocks(f"Findings{sample}", selection.findings),
     ]
 
 

@@ -5,54 +5,25 @@ cheap new turns would be valued at the overall mean, and pass for a saving on al
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from harness.errors import HarnessError
-from harness.ledger import CHARGE_PREFIX, KEYS, TIME_KEYS, TOOLS_MODEL, Group, Ledger, Query, canonical
+from harness.ledger import CHARGE_PREFIX, KEYS, TIME_KEYS, Group, Ledger, Query, canonical
 from harness.records import Totals
 from harness.reports.change import UNPRICED, VOLUME, Cause, CostChange, added, split
 from harness.reports.money import PLACES, Money
-from harness.reports.render import wording
-from harness.reports.selection import borrowed_prices
 from harness.reports.sources import Source, Sources
-from harness.reports.spend.totals import PART_KEYS, lacking, period
+from harness.reports.spend.portions import MOST_APART, Portion, Saved, Stored, Values
+from harness.reports.spend.totals import PART_KEYS, period
 
-Values = tuple[str, ...]  # of some keys
-
-SLIGHT = 0.01  # the share of turns that may be pruned, or of calls that may be unknown, with only a note
 # A change in the code moves the same traffic between the values of these, so they do not group like turns.
 UNLIKE_KEYS = (*PART_KEYS, "model", "version", "cache_miss", "stop_reason", "run", "conversation", "trace_id")
-_GROUPS_COMPARED = 5000
 QUICK_TURNS = 20_000  # so many can be grouped by any key unasked
-GROUPS_WITH_SOURCES = 200
-_TAGS_TRIED, _MANY = 8, 12
+_MOVERS, _TAGS_TRIED, _MANY = 5, 8, 12
 _FEW = 3  # so many groups may come or go as changes in volume; more are one crowd that turns over
 _LATE_START = 0.05  # of the period before, within which the ledger may begin
-_ASIDE = "outside_turn"  # the stop reason of spend outside any turn
-
-
-@dataclass(frozen=True)
-class Portion:
-    """One group's spend on one side."""
-
-    group: Group = field(default_factory=Group)
-    turns: int = 0  # those that a mean is over, which leaves out spend outside any turn
-    priced_turns: int = 0  # those that `sources` are of
-    sources: Sources = field(default_factory=dict)  # of the models that have a price on both sides
-
-    @property
-    def totals(self) -> Totals:
-        return self.group.totals
-
-    def __add__(self, other: "Portion") -> "Portion":
-        group = Group(turns=self.group.turns + other.group.turns, totals=self.totals + other.totals)
-        both = {**self.sources, **other.sources}
-        sources = {
-            name: self.sources.get(name, Source()) + other.sources.get(name, Source()) for name in both
-        }
-        return Portion(group, self.turns + other.turns, self.priced_turns + other.priced_turns, sources)
 
 
 @dataclass(frozen=True)
@@ -63,31 +34,6 @@ class Move:
     before: Portion
     after: Portion
     change: CostChange
-
-
-@dataclass(frozen=True)
-class Saved:
-    """A side that an earlier report holds. It answers as `_Stored` does, for its own keys or for none."""
-
-    name: str
-    query: Query
-    keys: Sequence[str]
-    whole: Portion
-    groups: Mapping[Values, Portion]
-    is_cut: bool
-
-    def portions(self, keys: Sequence[str]) -> Mapping[Values, Portion]:
-        return self.groups if keys else {(): self.whole}
-
-    def nothing(self, keys: Sequence[str]) -> Portion | None:
-        return None if self.is_cut else Portion()
-
-    def in_detail(self, keys: Sequence[str], unpriced: Collection[str]) -> Mapping[Values, Portion]:
-        return self.portions(keys)
-
-    def notes(self, name: str, keys: Sequence[str]) -> list[str]:
-        lacks = self.whole.turns and not self.whole.sources
-        return [f"{name} has no sources, so the causes are coarse. Save it again."] if lacks else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +47,11 @@ class SpendChange:
     began_ns: int | None  # when the ledger began, if that was after the period before did
     notes: Sequence[str]
 
+    @property
+    def movers(self) -> list[Move]:
+        """The groups that moved most."""
+        return [one for one in self.moves if one.change.known.known or not one.change.comparable][:_MOVERS]
+
 
 def previous_period(query: Query, now_ns: int) -> Query:
     """The period of the same length that ends where the query's starts."""
@@ -110,11 +61,16 @@ def previous_period(query: Query, now_ns: int) -> Query:
     return replace(query, since_ns=max(0, query.since_ns - max(length, 0)), until_ns=query.since_ns)
 
 
-def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequence[str]) -> SpendChange:
-    """Compares the traffic of `after` with `before`. With no key in `by`, it chooses the most telling one."""
-    old = before if isinstance(before, Saved) else _Stored(ledger, before)
-    new = _Stored(ledger, after, counts_asides=isinstance(old, Saved))
-    by_label = isinstance(old, _Stored) and old.query.where.get("label") != after.where.get("label")
+def spend_change(
+    ledger: Ledger, before: Query | Saved, after: Query, by: Sequence[str], *, every_group: bool = False
+) -> SpendChange:
+    """Compares the traffic of `after` with `before`. With no key in `by`, it chooses the most telling one.
+
+    Of many groups it returns those that moved most, unless a check needs `every_group`.
+    """
+    old = before if isinstance(before, Saved) else Stored(ledger, before)
+    new = Stored(ledger, after, counts_asides=isinstance(old, Saved))
+    by_label = isinstance(old, Stored) and old.query.where.get("label") != after.where.get("label")
     asked = [key for key in by if key not in TIME_KEYS and not (by_label and key == "label")]
     if isinstance(old, Saved):
         if asked and asked != old.keys:
@@ -131,131 +87,59 @@ def spend_change(ledger: Ledger, before: Query | Saved, after: Query, by: Sequen
         # One agent's model may have no price while the others' have.
         for tried in dict.fromkeys([*asked, *telling, *(["agent"] if unpriced else [])]):
             like += [tried] if _groups_like_turns([*like, tried], old, new) else []
-    what_if = bool(borrowed_prices(ledger, after))
+    what_if = bool(ledger.priced_as(after))
 
     def move(key: Mapping[str, str], first: Portion, second: Portion, causes: Iterable[Cause]) -> Move:
         costs = [Money.of(side.totals, what_if=what_if) for side in (first, second)]
         found = sorted(added(causes), key=lambda cause: (cause.name != VOLUME, cause.name == UNPRICED))
         return Move(key, first, second, CostChange(costs[0], costs[1], found, all(c.complete for c in costs)))
 
-    def causes_of(key: Mapping[str, str], first: Portion, second: Portion) -> list[Cause]:
-        """Those of the like groups that make up a group, or else its own."""
-        inside = [
-            cause for one in like_groups if key.items() <= one.key.items() for cause in one.change.causes
-        ]
-        return inside or _causes(first, second, unpriced)
-
-    pairs = _pooled(like, old.in_detail(like, unpriced), new.in_detail(like, unpriced))
-    like_groups = [move(key, first, second, _causes(first, second, unpriced)) for key, first, second in pairs]
-    needs_sources = asked and not (set(shown) <= set(like) or set(shown) & set(PART_KEYS))
-    detailed = needs_sources and len(new.portions(shown)) <= GROUPS_WITH_SOURCES
-    firsts, seconds = (
-        side.in_detail(shown, unpriced) if detailed else side.portions(shown) for side in (old, new)
-    )
-    no_first, no_second = old.nothing(shown), new.nothing(shown)
-    moves = [
-        move(key := dict(zip(shown, values, strict=True)), first, second, causes_of(key, first, second))
-        for values in ({**firsts, **seconds} if shown else ())
-        if (first := firsts.get(values, no_first)) and (second := seconds.get(values, no_second))
+    like_groups = [
+        move(key, first, second, _causes(first, second, unpriced))
+        for key, first, second in _like_groups(like, old, new, unpriced)
     ]
-    moves.sort(key=lambda one: (one.change.comparable, -abs(one.change.known.known)))
+    inside: defaultdict[Values, list[Move]] = defaultdict(list)
+    for one in like_groups:
+        if one.key.keys() >= set(shown):
+            inside[tuple(one.key[key] for key in shown)].append(one)
+    pairs = dict(_moved_most(shown, old, new)[: None if every_group else _MOVERS])
+    # Like groups give a group its causes only if they are all of it. The others need their own sources.
+    alone = {
+        values
+        for values, (first, second) in pairs.items()
+        if not inside[values] or sum(one.change.known.known for one in inside[values]) != _rise(first, second)
+    }
+    if alone and (asked or like) and set(shown).isdisjoint(PART_KEYS):
+        firsts, seconds = (side.in_detail(shown, unpriced, alone) for side in (old, new))
+        pairs |= {one: (firsts.get(one, pairs[one][0]), seconds.get(one, pairs[one][1])) for one in alone}
+    moves = [
+        move(
+            dict(zip(shown, values, strict=True)),
+            *sides,
+            _causes(*sides, unpriced) if values in alone else _causes_in(inside[values]),
+        )
+        for values, sides in pairs.items()
+    ]
     return SpendChange(
         against=old.query,
         name=name,
-        whole=move({}, old.whole, new.whole, causes_of({}, old.whole, new.whole)),
+        whole=move({}, old.whole, new.whole, _causes_in(like_groups)),
         moves=moves,
         like_groups=like_groups,
         unpriced=unpriced,
         began_ns=None if by_label or isinstance(old, Saved) else _late_start(ledger, old.query),
         notes=[
             *([] if by_label else [f"Compared with {name}, {period(old.query)}."]),
-            *old.notes(name, shown),
+            *(old.notes if isinstance(old, Saved) else old.pruning_notes(name, shown)),
         ],
     )
 
 
-def sources_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values, dict[str, Source]]:
-    """Each group's spend by source. A selection of token types has none."""
-    found: defaultdict[Values, dict[str, Source]] = defaultdict(dict)
-    for one in [] if "token_type" in query.keys else ledger.spend(query, [*keys, "source"]):
-        found[tuple(one.key[key] for key in keys)][one.key["source"]] = Source.stored(one)
-    return found
+_Side = Stored | Saved
+_Pair = tuple[Portion, Portion]  # before and after
 
 
-class _Stored:
-    """A side that the ledger adds up."""
-
-    def __init__(self, ledger: Ledger, query: Query, *, counts_asides: bool = False) -> None:
-        self.ledger, self.query = ledger, query
-        self._portions: dict[Values, dict[Values, Portion]] = {}
-        asides = query.having("stop_reason", _ASIDE)
-        has_asides = not (counts_asides or "stop_reason" in query.keys) and ledger.total(asides).turns
-        self._asides = asides if has_asides else None
-        self.whole = self.portions([]).get(()) or self.nothing([]) or Portion()
-
-    def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
-        if tuple(keys) not in self._portions:
-            groups = self._groups(self.query, keys)
-            asides = self._groups(self._asides, keys) if self._asides else {}
-            pruned = self._pruned(keys, sum(one.turns for one in groups.values()))
-            self._portions[tuple(keys)] = {
-                values: Portion(lacking(one, pruned), one.turns - asides.get(values, Group()).turns)
-                for values, one in groups.items()
-            }
-        return self._portions[tuple(keys)]
-
-    def nothing(self, keys: Sequence[str]) -> Portion | None:
-        """The portion of a group that is not listed, or None if it may only have been cut off."""
-        listed = self.portions(keys)
-        pruned = self._pruned(keys, sum(one.turns for one in listed.values()))
-        return Portion(lacking(Group(), pruned)) if len(listed) < _GROUPS_COMPARED else None
-
-    def in_detail(self, keys: Sequence[str], unpriced: Collection[str]) -> dict[Values, Portion]:
-        """The portions with their sources, but for those of the unpriced models."""
-        query, priced = self.query, None
-        if unpriced:
-            left_out = [*query.without.get("model", ()), *unpriced]
-            priced = self._groups(query.excluding("model", *left_out, TOOLS_MODEL), keys)
-            query = query.excluding("model", *left_out)
-        sources = sources_by(self.ledger, query, keys)
-        return {
-            values: replace(
-                one,
-                priced_turns=one.turns
-                if priced is None
-                else min(one.turns, priced.get(values, Group()).turns),
-                sources=sources[values],
-            )
-            for values, one in self.portions(keys).items()
-        }
-
-    def unpriced(self) -> list[str]:
-        """The models of which more than a few calls have no price."""
-        models = self.portions(["model"]) if self.whole.totals.calls_without_price else {}
-        return [
-            name
-            for (name,), one in models.items()
-            if one.totals.calls_without_price > SLIGHT * one.totals.calls
-        ]
-
-    def notes(self, name: str, keys: Sequence[str]) -> list[str]:
-        for what, by in (("figures", []), ("groups", keys)):
-            if pruned := self.ledger.pruned_turns(self.query, by):
-                return [f"The {what} for {name} lack up to {wording.plural(pruned, 'pruned turn')}."]
-        return []
-
-    def _groups(self, query: Query, keys: Sequence[str]) -> dict[Values, Group]:
-        return {tuple(one.key.values()): one for one in self.ledger.spend(query, keys, _GROUPS_COMPARED)}
-
-    def _pruned(self, keys: Sequence[str], turns: int) -> int:
-        pruned = self.ledger.pruned_turns(self.query, keys)
-        return pruned if pruned > SLIGHT * turns else 0
-
-
-_Pair = tuple[dict[str, str], Portion, Portion]
-
-
-def _groups_like_turns(keys: Sequence[str], *sides: _Stored | Saved) -> bool:
+def _groups_like_turns(keys: Sequence[str], *sides: _Side) -> bool:
     """Whether causes can be worked out by these keys. Groups that were cut off or pruned would not add up."""
     return set(map(canonical, keys)).isdisjoint(UNLIKE_KEYS) and all(
         sum(one.totals.known_cost for one in side.portions(keys).values()) == side.whole.totals.known_cost
@@ -263,35 +147,80 @@ def _groups_like_turns(keys: Sequence[str], *sides: _Stored | Saved) -> bool:
     )
 
 
-def _pooled(keys: Sequence[str], old: Mapping[Values, Portion], new: Mapping[Values, Portion]) -> list[_Pair]:
-    """Each group with its portions. If many came and went, as users do, those are one group with no key."""
-    went, came = old.keys() - new.keys(), new.keys() - old.keys()
-    is_crowd = min(len(went), len(came)) > (_FEW if old.keys() & new.keys() else 0)
+def _moved_most(keys: Sequence[str], old: _Side, new: _Side) -> list[tuple[Values, _Pair]]:
+    """The groups that both sides know: those whose change is unknown, and then the largest changes."""
+    firsts, seconds = old.portions(keys), new.portions(keys)
+    no_first, no_second = old.nothing(keys), new.nothing(keys)
     pairs = [
-        (dict(zip(keys, values, strict=True)), old.get(values, Portion()), new.get(values, Portion()))
-        for values in {**old, **new}
-        if not (is_crowd and (values in went or values in came))
+        (values, (first, second))
+        for values in ({**firsts, **seconds} if keys else ())
+        if (first := firsts.get(values, no_first)) and (second := seconds.get(values, no_second))
     ]
-    crowd = sum((old[one] for one in went), Portion()), sum((new[one] for one in came), Portion())
-    return [*pairs, ({}, *crowd)] if is_crowd else pairs
+    return sorted(pairs, key=lambda one: (all(side.totals.complete for side in one[1]), -abs(_rise(*one[1]))))
 
 
-def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
+def _like_groups(
+    keys: Sequence[str], old: _Side, new: _Side, unpriced: Sequence[str]
+) -> list[tuple[dict[str, str], Portion, Portion]]:
+    """The groups that moved or strayed most, with their sources, and the others as one group with no key."""
+    pairs, straying = _lasting(keys, old, new), _straying(old.whole, new.whole)
+    apart = sorted(pairs, key=lambda one: -abs(_rise(*pairs[one])) - straying(*pairs[one]))[:MOST_APART]
+
+    def portions(side: _Side) -> dict[Values, Portion]:
+        others = dict(side.in_detail(keys, unpriced, apart))
+        found = {values: others.pop(values) for values in apart if values in others}
+        if others:
+            whole = side.in_detail([], unpriced, [()])[()].sources
+            sources = _less(whole, sum(found.values(), Portion()).sources)
+            found[()] = replace(sum(others.values(), Portion()), sources=sources)
+        return found
+
+    firsts, seconds = portions(old), portions(new)
+    return [
+        (dict(zip(keys, one, strict=False)), firsts.get(one, Portion()), seconds.get(one, Portion()))
+        for one in {**firsts, **seconds}
+    ]
+
+
+def _less(whole: Sources, part: Sources) -> Sources:
+    rest = {name: one - part.get(name, Source()) for name, one in whole.items()}
+    return {name: one for name, one in rest.items() if one.tokens or one.cost.known}
+
+
+def _lasting(keys: Sequence[str], old: _Side, new: _Side) -> dict[Values, _Pair]:
+    """Each group's portions. If many came and went, as users do, those are left out."""
+    firsts, seconds = old.portions(keys), new.portions(keys)
+    both = firsts.keys() & seconds.keys()
+    is_crowd = min(len(firsts), len(seconds)) - len(both) > (_FEW if both else 0)
+    return {
+        values: (firsts.get(values) or Portion(), seconds.get(values) or Portion())
+        for values in {**firsts, **seconds}
+        if values in both or not is_crowd
+    }
+
+
+def _rise(before: Portion, after: Portion) -> Decimal:
+    return after.totals.known_cost - before.totals.known_cost
+
+
+def _straying(before: Portion, after: Portion) -> Callable[[Portion, Portion], Decimal]:
+    """A measure of how far a group's turns are from rising as the mean turn did, and of their pull on it."""
+    mean, growth = before.mean, Decimal(after.turns) / max(before.turns, 1)
+    rise = after.mean - mean
+
+    def straying(first: Portion, second: Portion) -> Decimal:
+        own_mean = (first if first.turns else second).mean
+        uneven = second.totals.known_cost - second.turns * (own_mean + rise)
+        return abs(uneven) + abs((second.turns - first.turns * growth) * (own_mean - mean))
+
+    return straying
+
+
+def _telling_key(old: Stored, new: Stored, but: Collection[str]) -> list[str]:
     """The key, if any, with the group that strays furthest from the traffic as a whole."""
     before, after, ledger = old.whole, new.whole, new.ledger
     if not (before.turns and after.turns):
         return []
-    cost = before.totals.known_cost
-    mean, growth = cost / before.turns, Decimal(after.turns) / before.turns
-    rise = after.totals.known_cost / after.turns - mean
-
-    def straying(first: Portion, second: Portion) -> Decimal:
-        """How far its turns are from rising as the mean turn did, and what their number does to the mean."""
-        some = first if first.turns else second
-        own_mean = some.totals.known_cost / max(some.turns, 1)
-        uneven = second.totals.known_cost - second.turns * (own_mean + rise)
-        return abs(uneven) + abs((second.turns - first.turns * growth) * (own_mean - mean))
-
     is_small = before.turns + after.turns <= QUICK_TURNS
     tags = [f"tag:{tag}" if canonical(tag) in KEYS else tag for tag in ledger.tag_names()]
     quick = [
@@ -299,10 +228,11 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
         for key in (*tags, "label", "agent", "user")
         if key not in but and (is_small or ledger.is_summed(new.query, [key]))
     ]
-    best, most, change = [], Decimal(0), max(abs(after.totals.known_cost - cost), cost / 100)
+    change = max(abs(_rise(before, after)), before.totals.known_cost / 100)
+    straying, best, most = _straying(before, after), [], Decimal(0)
     for key in dict.fromkeys([*quick[:_TAGS_TRIED], *quick[-3:]]):
-        pairs = _pooled([key], old.portions([key]), new.portions([key]))
-        furthest = max((straying(*sides) for named, *sides in pairs if named), default=Decimal(0))
+        pairs = _lasting([key], old, new)
+        furthest = max((straying(*sides) for sides in pairs.values()), default=Decimal(0))
         # Among many groups, one strays by chance. A later key, as a rule a finer one, must tell clearly more.
         enough = max(most * Decimal("1.1"), change / (20 if len(pairs) <= _MANY else 4))
         if furthest > enough and _groups_like_turns([key], old, new):
@@ -310,9 +240,13 @@ def _telling_key(old: _Stored, new: _Stored, but: Collection[str]) -> list[str]:
     return best
 
 
+def _causes_in(moves: Iterable[Move]) -> list[Cause]:
+    return [cause for one in moves for cause in one.change.causes]
+
+
 def _causes(old: Portion, new: Portion, unpriced: Sequence[str]) -> list[Cause]:
     """Causes that add up to the change in a group's known cost."""
-    change = new.totals.known_cost - old.totals.known_cost
+    change = _rise(old, new)
     is_partly_unpriced = unpriced and (old.totals + new.totals).calls_without_price
     if not (old.turns and new.turns):  # there is no mean turn to compare
         found = [Cause(VOLUME, change, new.totals.known_tokens - old.totals.known_tokens)]

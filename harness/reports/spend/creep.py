@@ -12,7 +12,8 @@ from harness.reports import sources
 from harness.reports.change import VOLUME, Cause
 from harness.reports.money import Money, joined, say
 from harness.reports.render import wording
-from harness.reports.spend.against import SLIGHT, Move, SpendChange
+from harness.reports.spend.against import Move, SpendChange
+from harness.reports.spend.portions import SLIGHT
 
 ENOUGH_TURNS = 10  # on each side, for a group to fail alone
 _MUCH, _NEARLY_ALL = Decimal("0.25"), Decimal("0.9")  # of a cause, for a group to be named

@@ -18,21 +18,12 @@ from harness.reports import documents
 from harness.reports.documents import Document
 from harness.reports.money import Money
 from harness.reports.sources import Source, Sources
-from harness.reports.spend.against import (
-    GROUPS_WITH_SOURCES,
-    QUICK_TURNS,
-    UNLIKE_KEYS,
-    Move,
-    Portion,
-    Saved,
-    SpendChange,
-    Values,
-    sources_by,
-)
-from harness.reports.spend.tables import movers
+from harness.reports.spend.against import QUICK_TURNS, UNLIKE_KEYS, Move, SpendChange
+from harness.reports.spend.portions import Portion, Saved, Values, sources_by
 from harness.reports.spend.totals import Projection, Spend
 
 _MOST_DOLLARS = 10**12
+_GROUPS_WITH_SOURCES = 200
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
 
@@ -41,7 +32,7 @@ def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected:
     """The report, with the sources that a later `--against` needs. `selected` is the filters as typed."""
     are_like = all(canonical(key) not in (*UNLIKE_KEYS, *TIME_KEYS) for key in found.by)
     is_quick = found.total.turns <= QUICK_TURNS or ledger.is_summed(found.query, found.by)
-    is_short = is_quick and len(found.groups) <= GROUPS_WITH_SOURCES and not found.is_cut
+    is_short = is_quick and len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
     sources = sources_by(ledger, found.query, []) | (
         sources_by(ledger, found.query, found.by) if are_like and is_short else {}
     )
@@ -81,7 +72,7 @@ def compared(change: SpendChange) -> Document:
         "movers": [
             {"key": _key(one.key), "before": _figures(one.before.group), "after": _figures(one.after.group)}
             | _moved(one)
-            for one in movers(change)
+            for one in change.movers
         ],
     }
 
@@ -172,8 +163,8 @@ class _SavedReport(_SavedGroup, kw_only=True):
     selected: str | None = None
 
 
-def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, list[str]]:
-    """An earlier `spend --json`, and a note if other filters selected its turns."""
+def read_saved(path: Path, mode: Mode | None, selected: str) -> Saved:
+    """An earlier `spend --json`, to compare with the turns that the filters in `selected` choose."""
     text = read_text(path, max_megabytes=50)
     try:
         report = msgspec.json.decode(text, type=_SavedReport)
@@ -191,6 +182,9 @@ def read_saved(path: Path, mode: Mode | None, selected: str) -> tuple[Saved, lis
         raise HarnessError(f"{path} holds {report.mode} spend. Give --mode {report.mode}, or another file.")
     since_ns, until_ns = (int(one.timestamp() * 1e9) if one else None for one in (report.since, report.until))
     query = Query(since_ns=since_ns or 0, until_ns=until_ns or END_OF_TIME, mode=mode)
-    other = f"{path.name} was saved with other filters: {report.selected or 'none'}."
-    saved = Saved(path.name, query, keys if groups else [], whole, portions, report.more_groups)
-    return saved, [] if report.selected in (None, selected) else [other]
+    notes = []
+    if whole.turns and not whole.sources:
+        notes.append(f"{path.name} has no sources, so the causes are coarse. Save it again.")
+    if report.selected not in (None, selected):
+        notes.append(f"{path.name} was saved with other filters: {report.selected or 'none'}.")
+    return Saved(path.name, query, keys if groups else [], whole, portions, report.more_groups, notes)

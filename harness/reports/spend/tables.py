@@ -13,7 +13,7 @@ from harness.reports.render.table import Bar, Cell, Column, Getters, Link, Perce
 from harness.reports.spend.against import Move, SpendChange
 from harness.reports.spend.totals import PART_KEYS, Projection, Spend
 
-_SCORES_SHOWN, _MOVERS = 3, 5
+_SCORES_SHOWN = 3
 _TITLES: dict[str, Callable[[str], str]] = {
     "model": wording.model_name,
     "source": sources.title,
@@ -112,11 +112,6 @@ def causes_table(change: SpendChange, *, most: int | None = None) -> Table:
     return change.whole.change.table(f"Why{within} (input sources are estimates)", most=most)
 
 
-def movers(change: SpendChange) -> list[Move]:
-    """The groups that moved most."""
-    return [one for one in change.moves if one.change.known.known or not one.change.comparable][:_MOVERS]
-
-
 def movers_table(change: SpendChange) -> Table:
     """Each group leads to its own causes."""
 
@@ -126,7 +121,7 @@ def movers_table(change: SpendChange) -> Table:
     def cause(move: Move) -> str:
         return next((sources.title(one.name) for one in move.change.leading()), "")
 
-    moved = movers(change)
+    moved = change.movers
     return Table.of(
         moved,
         {

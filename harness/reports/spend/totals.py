@@ -22,8 +22,6 @@ from harness.ledger import (
 from harness.records import Totals
 from harness.reports.money import Money, say
 from harness.reports.render import wording
-from harness.reports.savings.misses import SEEN_LIVE_NOTE
-from harness.reports.selection import borrowed_prices
 
 DAY_NS = 86_400 * 10**9
 MODE_NAMES = {"live": "Live spend", "replay": "Replays", "what_if": "What-ifs"}
@@ -118,7 +116,7 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         groups = _without_usage(groups, total)
     if pruned:
         total, groups = lacking(total, ledger.pruned_turns(query)), _marked(ledger, query, by, groups, pruned)
-    priced_as = borrowed_prices(ledger, query)
+    priced_as = ledger.priced_as(query)
     return Spend(
         query=query,
         by=by,
@@ -242,7 +240,7 @@ def _cost_notes(query: Query, by: Sequence[str], total: Group) -> list[str]:
     if "source" in (*by, *query.keys):
         notes.append(wording.ESTIMATE_NOTE)
     if "cache_miss" in (*map(canonical, by), *query.keys):
-        notes.append(SEEN_LIVE_NOTE)
+        notes.append(wording.SEEN_LIVE_NOTE)
     return [note for note in notes if note]
 
 

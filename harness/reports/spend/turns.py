@@ -9,7 +9,6 @@ from harness.reports import documents
 from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
 from harness.reports.render.table import Cell, Column, Getters, Link, Seconds, Table, Value
-from harness.reports.selection import borrowed_prices
 from harness.reports.spend.totals import MODE_NAMES, unknown_keys
 
 
@@ -111,7 +110,7 @@ def turn_list(
 
 def turns_total(ledger: Ledger, query: Query) -> str:
     """What all the selected calls cost, as `spend` counts them, with each mode apart."""
-    groups, what_if = ledger.spend(query, ["mode"]), bool(borrowed_prices(ledger, query))
+    groups, what_if = ledger.spend(query, ["mode"]), bool(ledger.priced_as(query))
     sentences: list[str] = []
     for one in groups:
         mode, turns = one.key["mode"], wording.plural(one.turns, "turn")

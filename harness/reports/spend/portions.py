@@ -1,0 +1,150 @@
+"""Either side of a change in spend, as portions by any keys: from the ledger, or from a saved report."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from harness.ledger import TOOLS_MODEL, Group, Ledger, Query
+from harness.records import Totals
+from harness.reports.render import wording
+from harness.reports.sources import Source, Sources
+from harness.reports.spend.totals import lacking
+
+Values = tuple[str, ...]  # of some keys
+
+SLIGHT = 0.01  # the share of turns that may be pruned, or of calls that may be unknown, with only a note
+_GROUPS_COMPARED = 5000
+MOST_APART = 50  # groups whose causes are worked out one by one; the others are pooled
+_ASIDE = "outside_turn"  # the stop reason of spend outside any turn
+
+
+@dataclass(frozen=True)
+class Portion:
+    """One group's spend on one side."""
+
+    group: Group = field(default_factory=Group)
+    turns: int = 0  # those that a mean is over, which leaves out spend outside any turn
+    priced_turns: int = 0  # those that `sources` are of
+    sources: Sources = field(default_factory=dict)  # of the models that have a price on both sides
+
+    @property
+    def totals(self) -> Totals:
+        return self.group.totals
+
+    @property
+    def mean(self) -> Decimal:
+        return self.totals.known_cost / max(self.turns, 1)
+
+    def __add__(self, other: "Portion") -> "Portion":
+        group = Group(turns=self.group.turns + other.group.turns, totals=self.totals + other.totals)
+        both = {**self.sources, **other.sources}
+        sources = {
+            name: self.sources.get(name, Source()) + other.sources.get(name, Source()) for name in both
+        }
+        return Portion(group, self.turns + other.turns, self.priced_turns + other.priced_turns, sources)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A side that an earlier report holds. It answers as `Stored` does, for its own keys or for none."""
+
+    name: str
+    query: Query
+    keys: Sequence[str]
+    whole: Portion
+    groups: Mapping[Values, Portion]
+    is_cut: bool
+    notes: Sequence[str]
+
+    def portions(self, keys: Sequence[str]) -> Mapping[Values, Portion]:
+        return self.groups if keys else {(): self.whole}
+
+    def nothing(self, keys: Sequence[str]) -> Portion | None:
+        return None if self.is_cut else Portion()
+
+    def in_detail(self, keys: Sequence[str], *_: object) -> Mapping[Values, Portion]:
+        return self.portions(keys)
+
+
+def sources_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values, dict[str, Source]]:
+    """Each group's spend by source. A selection of token types has none."""
+    found: defaultdict[Values, dict[str, Source]] = defaultdict(dict)
+    for one in [] if "token_type" in query.keys else ledger.spend(query, [*keys, "source"]):
+        found[tuple(one.key[key] for key in keys)][one.key["source"]] = Source.stored(one)
+    return found
+
+
+class Stored:
+    """A side that the ledger adds up."""
+
+    def __init__(self, ledger: Ledger, query: Query, *, counts_asides: bool = False) -> None:
+        self.ledger, self.query = ledger, query
+        self._portions: dict[Values, dict[Values, Portion]] = {}
+        asides = query.having("stop_reason", _ASIDE)
+        has_asides = not (counts_asides or "stop_reason" in query.keys) and ledger.total(asides).turns
+        self._asides = asides if has_asides else None
+        self.whole = self.portions([]).get(()) or self.nothing([]) or Portion()
+
+    def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
+        if tuple(keys) not in self._portions:
+            groups = self._groups(self.query, keys)
+            asides = self._groups(self._asides, keys) if self._asides else {}
+            pruned = self._pruned(keys, sum(one.turns for one in groups.values()))
+            self._portions[tuple(keys)] = {
+                values: Portion(lacking(one, pruned), one.turns - asides.get(values, Group()).turns)
+                for values, one in groups.items()
+            }
+        return self._portions[tuple(keys)]
+
+    def nothing(self, keys: Sequence[str]) -> Portion | None:
+        """The portion of a group that is not listed, or None if it may only have been cut off."""
+        listed = self.portions(keys)
+        pruned = self._pruned(keys, sum(one.turns for one in listed.values()))
+        return Portion(lacking(Group(), pruned)) if len(listed) < _GROUPS_COMPARED else None
+
+    def in_detail(
+        self, keys: Sequence[str], unpriced: Collection[str], wanted: Collection[Values]
+    ) -> dict[Values, Portion]:
+        """The portions, at least the `wanted` ones with their sources, less those of the unpriced models."""
+        query, priced = self.query, None
+        if unpriced:
+            left_out = [*query.without.get("model", ()), *unpriced]
+            priced = self._groups(query.excluding("model", *left_out, TOOLS_MODEL), keys)
+            query = query.excluding("model", *left_out)
+        if len(wanted) <= MOST_APART < len(self.portions(keys)):
+            for key, values in zip(keys, zip(*wanted, strict=True), strict=False):
+                query = query if key in query.where else query.having(key, *set(values))
+        sources = sources_by(self.ledger, query, keys) if wanted else {}
+        return {
+            values: replace(
+                one,
+                priced_turns=one.turns
+                if priced is None
+                else min(one.turns, priced.get(values, Group()).turns),
+                sources=sources.get(values, {}),
+            )
+            for values, one in self.portions(keys).items()
+        }
+
+    def unpriced(self) -> list[str]:
+        """The models of which more than a few calls have no price."""
+        models = self.portions(["model"]) if self.whole.totals.calls_without_price else {}
+        return [
+            name
+            for (name,), one in models.items()
+            if one.totals.calls_without_price > SLIGHT * one.totals.calls
+        ]
+
+    def pruning_notes(self, name: str, keys: Sequence[str]) -> list[str]:
+        for what, by in (("figures", []), ("groups", keys)):
+            if pruned := self.ledger.pruned_turns(self.query, by):
+                return [f"The {what} for {name} lack up to {wording.plural(pruned, 'pruned turn')}."]
+        return []
+
+    def _groups(self, query: Query, keys: Sequence[str]) -> dict[Values, Group]:
+        return {tuple(one.key.values()): one for one in self.ledger.spend(query, keys, _GROUPS_COMPARED)}
+
+    def _pruned(self, keys: Sequence[str], turns: int) -> int:
+        pruned = self.ledger.pruned_turns(self.query, keys)
+        return pruned if pruned > SLIGHT * turns else 0
