@@ -46,7 +46,9 @@ class Budget:
 
     def __post_init__(self) -> None:
         if not callable(self.amount) and not parse_amount(str(self.amount)):
-            raise HarnessError(f"A budget's amount is {self.amount!r}. Give dollars above 0, such as 20.")
+            raise HarnessError(
+                f"A budget's amount is {self.amount!r}. Give dollars above 0 with no comma, such as 1500."
+            )
         per = str(self.per).strip().lower()
         if per not in get_args(BudgetPeriod):
             raise HarnessError(f"A budget is per {self.per!r}. Choose conversation, hour, day or month.")

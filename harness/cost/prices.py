@@ -244,6 +244,11 @@ def _no_price(product: _Product, *, one_hour: bool = False) -> str:
         ", cache_read: RATE, cache_write: RATE, cache_write_1h: RATE" * one_hour
     )
     alias = "" if one_hour or product.variants or product.unlisted_region else ", or under 'aliases'"
+    if alias and ":application-inference-profile/" in name:
+        return (
+            f"No price is known for {what}, so its cost is unknown. {_IN_A_FILE} it under 'aliases' with the "
+            f"model that it stands for. The line: {json.dumps(name)}: bedrock:MODEL_ID"
+        )
     return (
         f"No price is known for {what}, so its cost is unknown. {_IN_A_FILE} {name!r} under 'models' "
         f"with its rates{alias}. The line, in dollars per million tokens: {json.dumps(name)}: {{{rates}}}"

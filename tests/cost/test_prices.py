@@ -151,3 +151,11 @@ def test_a_what_if_is_marked_in_every_output(observe, name):
         == {line["mode"] for line in seen.log}
         == {"what_if"}
     )
+
+
+def test_the_line_for_an_inference_profile_is_an_alias_that_prices_it(seen, tmp_path):
+    seen.agent(model=ScriptedModel(["Done"], model_id=PROFILE))("Hello")
+    line = seen.calls[0].unpriced.partition("The line: ")[2].replace("MODEL_ID", SONNET)
+    (tmp_path / "prices.yaml").write_text(f"aliases:\n  {line}")
+
+    assert input_rate(Prices(tmp_path / "prices.yaml"), "bedrock", PROFILE) == 2
