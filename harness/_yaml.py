@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import count
@@ -87,6 +88,8 @@ def parse_yaml(text: str, name: str) -> Value:
     # JSON may be indented with tabs, which YAML forbids.
     source = text.replace("\t", " ") if text.lstrip().startswith(("{", "[")) else text
     try:
+        if yaml.__with_libyaml__:
+            _count_quickly(source)
         nodes = [node for node in yaml.compose_all(source, _LimitedLoader) if node.value != ""]
         documents = [_value(node, name, source, count(1), 0) for node in nodes[:2]]
     except yaml.MarkedYAMLError as error:
@@ -98,6 +101,21 @@ def parse_yaml(text: str, name: str) -> Value:
     if len(documents) > 1:
         documents[1].refuse("a second document starts here. Remove the '---' line.")
     return documents[0] if documents else Value("", f"{name}, line 1")
+
+
+def _count_quickly(source: str) -> None:
+    """Refuses too many values, in a tenth of the time that the loader would take.
+
+    libyaml cannot do the loading too: it rejects the escapes with which JSON writes an emoji.
+    """
+    number, depth, mark = 0, 0, None
+    with suppress(yaml.YAMLError):  # the loader says what is wrong
+        for event in yaml.parse(source.replace("\\u", "u"), yaml.CSafeLoader):
+            number, mark = number + isinstance(event, yaml.NodeEvent), event.start_mark
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if number > MAX_VALUES or depth > MAX_DEPTH:
+                break
+    _check_limits(number, 0, mark)
 
 
 def _check_limits(number: int, depth: int, mark: Any) -> None:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from harness._settings import positive
 from harness._text import printable
+from harness.cli._output import options
 
 if TYPE_CHECKING:
     from harness.scenarios.runner import Plan
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_AGENT = "shop_tools:create_agent"
 MODEL_HELP = (
@@ -36,7 +35,7 @@ option_option = click.option(
     "--option", "options", metavar="KEY=VALUE", multiple=True, help="An option for that factory."
 )
 
-_OPTIONS = (
+driving_options = options(
     agent_option,
     option_option,
     click.option(
@@ -84,12 +83,6 @@ def warn(message: str) -> None:
     click.secho(printable(message), fg="yellow", err=True)
 
 
-def driving_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 @dataclass(frozen=True, kw_only=True)
 class Driving:
     """The values of those options."""
@@ -118,7 +111,7 @@ class Driving:
 
         # Checked now, so that a typing error does not wait for a model's download.
         Prices(self.prices, price_as=self.price_as)
-        options = {
+        settings = {
             "max_cost_usd": self.max_cost_usd and positive("--max-cost-usd", self.max_cost_usd),
             "max_seconds": self.max_seconds and positive("--max-seconds", self.max_seconds),
             "price_as": self.price_as,
@@ -140,7 +133,7 @@ class Driving:
                 limits=given,
                 approve_all=self.yes,
                 can_ask=can_ask,
-                harness_options=options,
+                harness_options=settings,
             )
             for model in models
         ]

@@ -47,7 +47,6 @@ class Reading:
         **filters: Any,
     ) -> None:
         self.by, self.price_as, self.prices, self.limit, self.html = by, price_as, prices, limit, html
-        self.as_json, self.as_csv = as_json, as_csv
         self.output, self.filters = Output(as_json, as_csv, as_markdown), Filters(**filters)
 
     def choose(self, name: str | None, *, most: int | None = None) -> tuple[Selection, list[str]]:

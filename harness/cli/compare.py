@@ -10,7 +10,7 @@ from harness.cli._output import write_file, write_html
 from harness.cli._reading import Reading, reading_options
 from harness.reports import documents
 from harness.reports.compare import tables
-from harness.reports.compare.comparison import Comparison, compare, load_runs
+from harness.reports.compare.comparison import Comparison, compare
 from harness.reports.compare.document import comparison_document
 from harness.reports.compare.gate import Gate, baseline_text, caveats
 from harness.reports.figures import has_captured_text
@@ -66,18 +66,19 @@ def command(
     cache, so that the verdict does not depend on what ran just before.
     """
     reading, gates = Reading(**options), [Gate.parse(limit, per_turn=per_turn) for limit in fail_above]
-    most: int | None = _LISTED_IN_JSON if reading.as_json and read_all is None else LOADED_WHOLE
-    if read_all or save_baseline or (reading.as_csv and not reading.by):
+    most: int | None = _LISTED_IN_JSON if reading.output.as_json and read_all is None else LOADED_WHOLE
+    if read_all or save_baseline or (reading.output.as_csv and not reading.by):
         most = None
-    runs = load_runs(lambda name, most: reading.choose(name, most=most)[0], names or ["last"], most)
+    runs = [reading.choose(name, most=most)[0] for name in names or ["last"]]
     comparison = compare(runs)
     failures = list(dict.fromkeys(failure for gate in gates for failure in gate.failures(comparison)))
     if reading.html:
         from harness.web.files import comparison_file  # the templates take a moment to load
 
         notes = [*reading.filters.notes, *(say("Gate failed: {}", failure) for failure in failures)]
-        page = comparison_file(comparison, by=None if comparison.sampled else reading.by, notes=notes)
-        write_html(reading.html, page, has_text=any(has_captured_text(run.turns) for run in runs))
+        page = comparison_file(comparison, by=reading.by, notes=notes)
+        has_text = any(has_captured_text(side.billed.turns) for side in comparison.sides)
+        write_html(reading.html, page, has_text=has_text)
     gate = {"gate": {"passed": not failures, "failures": failures}} if gates else {}
     _print(reading, comparison, gate)
     for failure in failures:

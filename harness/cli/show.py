@@ -36,7 +36,7 @@ def command(name: str | None, with_text: bool, read_all: bool | None, **options:
     """
     reading = Reading(**options)
     by, limit = reading.by, reading.limit
-    needs_all = reading.as_csv or (reading.as_json if read_all is None else read_all)
+    needs_all = reading.output.as_csv or (reading.output.as_json if read_all is None else read_all)
     shown, notes = reading.choose(name, most=None if needs_all else selection.LOADED_WHOLE)
     if reading.price_as:
         what_if = shlex.join(["harness", "whatif", shown.run.id[:8], "--model", reading.price_as])

@@ -10,7 +10,7 @@ from harness._text import printable
 from harness.cli._filters import filter_options, is_baseline
 from harness.cli._output import Output, html_option, open_ledger, output_options, write_html
 from harness.errors import HarnessError
-from harness.ledger import END_OF_TIME, TIME_KEYS, Ledger, Query
+from harness.ledger import TIME_KEYS, Ledger, Query
 from harness.reports.filters import Filters, default_start
 from harness.reports.render.blocks import Block
 from harness.reports.spend import creep, documents, tables
@@ -79,12 +79,7 @@ def command(
         change = spend_change(ledger, before, query, keys, every_group=bool(rise and by_group))
     screen = _TIMES_ON_A_SCREEN if set(keys) & set(TIME_KEYS) else _GROUPS_ON_A_SCREEN
     found = spend(ledger, query, keys, limit or (_GROUPS_IN_A_FILE if as_json or as_csv else screen))
-    is_current = keys == ["day"] and query.until_ns == END_OF_TIME and query.mode == "live"
-    month = (
-        projection(ledger, found, now_ns)
-        if is_current and not (change or found.is_cut or filters.run)
-        else None
-    )
+    month = None if change else projection(ledger, found, now_ns)
     headline = creep.headline(change, per_turn=per_turn) if change else found.headline
     failures = rise.failures(change, per_turn=per_turn, by_group=by_group) if rise and change else []
 

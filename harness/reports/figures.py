@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TypeVar
 
+from harness._text import one_line
 from harness.ledger import FINE_STOP_REASONS, Activity, resent_cost
 from harness.records import ModelCall, ToolCall, Totals, Turn
 from harness.reports.money import Money, say
@@ -83,6 +84,12 @@ class ToolUse:
 def is_fine(stop_reason: str) -> bool:
     """Whether a turn that stopped for this reason had its answer."""
     return stop_reason in FINE_STOP_REASONS
+
+
+def failed_checks(turn: Turn) -> list[str]:
+    """Each check that the turn failed, with what it expected, such as `contains "Denver"`."""
+    failed = (name for name, value in turn.scores.items() if value is False)
+    return [f"{name} {one_line(turn.explanations.get(name, ''), 80)}".rstrip() for name in failed]
 
 
 def calls_of(turns: Iterable[Turn]) -> Iterator[ModelCall]:

@@ -63,7 +63,7 @@ class Filters:
             complete=None if self.cost is None else self.cost == "known",
             turn_id=self.trace,
             text=self.text,
-            scores=[ScoreTest.parse(test) for test in self.score],
+            scores=tuple(map(ScoreTest.parse, self.score)),
         )
         for condition in self.where:
             key, value, wanted = _condition(ledger, condition)

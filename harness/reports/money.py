@@ -26,6 +26,11 @@ class Money:
         return cls(totals.known_cost, totals.complete, what_if)
 
     @classmethod
+    def mean(cls, totals: Totals, turns: int, *, what_if: bool = False) -> "Money":
+        """The cost of a turn. Missing turns make a total a lower bound, but not the mean of the others."""
+        return cls.of(replace(totals, pruned_turns=0, lost_lines=0), what_if=what_if) / turns
+
+    @classmethod
     def exactly(cls, amount: Decimal | None, *, what_if: bool = False) -> "Money":
         """That amount, or an unknown one for None."""
         return cls(amount or Decimal(0), amount is not None, what_if)

@@ -4,14 +4,14 @@
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from harness.ledger import TOOLS_MODEL, Group, Ledger, Query, ScoreSum
+from harness.ledger import TOOLS_MODEL, Group, Ledger, Query, ScoreSum, TurnSort
 from harness.records import Run, Totals, Turn
 from harness.reports import figures
 from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, costliest_first
@@ -80,21 +80,27 @@ class Summary:
 
 @dataclass(frozen=True)
 class Selection:
-    """Some turns, the oldest first. If they are `sampled`, only `turns` and `findings` are the sample's."""
+    """Some turns, the oldest first. If there is a `sample_note`, it holds for `turns` and `findings` only."""
 
     run: Run  # the latest, if the turns are of several
     turns: Sequence[Turn]
-    pruned_turns: int = 0
+    pruned_turns: int | None = 0  # None: the ledger cannot tell how many of its pruned turns were these
     from_file: bool = False  # a baseline file, which later runs are meant to repeat
     runs: int = 1
     lost_lines: int = 0
 
-    sampled = False
-    sample_note = ""
-
     @property
     def name(self) -> str:
         return self.run.label or self.run.id[:8]
+
+    @property
+    def sample_note(self) -> str:
+        return ""
+
+    @property
+    def every_turn(self) -> Sequence[Turn]:
+        """The turns for what a sample cannot stand in for: all of them, or none."""
+        return self.turns
 
     @cached_property
     def summary(self) -> Summary:
@@ -140,7 +146,11 @@ class Selection:
 
     def listed(self, limit: int | None) -> list[Numbered]:
         """The turns for a report to list one by one: all of them, unless they are too many to read."""
-        return self.latest(limit or _LISTED_OF_MANY) if self.sampled else list(enumerate(self.turns, start=1))
+        return list(enumerate(self.turns, start=1))
+
+    def in_full(self) -> "Selection":
+        """The same selection with every turn read, however many they are."""
+        return self
 
     def groups(self, by: GroupBy) -> list[Group]:
         """Days in order, and other groups the costliest first. Each call counts once."""
@@ -165,12 +175,14 @@ class _Sample(Selection):
     ledger: Ledger
     query: Query
 
-    sampled = True
-
     @property
-    def sample_note(self) -> str:  # type: ignore[override]
+    def sample_note(self) -> str:
         count = self.summary.figures.turns
         return f"from a sample of {len(self.turns):,} of the {count:,} turns, in whole conversations"
+
+    @property
+    def every_turn(self) -> Sequence[Turn]:
+        return ()
 
     @cached_property
     def summary(self) -> Summary:
@@ -193,14 +205,14 @@ class _Sample(Selection):
         )
 
     def page(self, offset: int, limit: int, *, by_cost: bool = False) -> list[Numbered]:
-        rows = self.ledger.list_turns(
-            self.query, sort="cost" if by_cost else "started", descending=by_cost, offset=offset, limit=limit
-        )
-        turns = [turn for _, turn in self.ledger.read(row.seq for row in rows)]
-        if not by_cost:
-            return list(enumerate(turns, start=offset + 1))
-        numbers = self.ledger.numbers(self.query, turns)
-        return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
+        sort: TurnSort = "cost" if by_cost else "started"
+        return numbered(self.ledger, self.query, sort, descending=by_cost, offset=offset, limit=limit)
+
+    def listed(self, limit: int | None) -> list[Numbered]:
+        return self.latest(limit or _LISTED_OF_MANY)
+
+    def in_full(self) -> Selection:
+        return load(self.ledger, self.query, most=None)
 
     def _groups(self, by: GroupBy) -> list[Group]:
         return self.ledger.spend(self.query, [by], _MOST_GROUPS)
@@ -211,18 +223,43 @@ def load(
 ) -> Selection:
     """The whole turns that a query selects, or a sample if they are over `most`. New prices need them all."""
     query = replace(query, whole_turns=True)
-    own = ledger.find(query.run_id) if query.run_id else None
-    pruned = 0 if query.turn_id else own.pruned_turns if own else ledger.pruned_turns(query)
     if most is not None and prices is None and ledger.count_turns(query) > most:
         pairs = list(ledger.sample(query, SAMPLE))
-        runs = 1 if own else len(ledger.spend(query, ["run"]))
-        sample = [turn for _, turn in pairs]
-        return _Sample(pairs[-1][0], sample, pruned, runs=runs, ledger=ledger, query=query)
+        ids = {query.run_id} if query.run_id else {one.key["run"] for one in ledger.spend(query, ["run"])}
+        sample, pruned = [turn for _, turn in pairs], _pruned(ledger, query, ids)
+        return _Sample(pairs[-1][0], sample, pruned, runs=len(ids), ledger=ledger, query=query)
     pairs = list(ledger.stream(query))
-    run = pairs[-1][0] if pairs else own.run if own else Run(id="", started_ns=0)
-    runs, lost = len({run.id for run, _ in pairs}), 0 if query.turn_id else ledger.lost_lines(query)
-    found = Selection(run, cache.explained(ledger, pairs), pruned, runs=runs, lost_lines=lost)
-    return priced(found, prices)
+    own = ledger.find(query.run_id).run if query.run_id else Run(id="", started_ns=0)
+    run = pairs[-1][0] if pairs else own
+    ids, lost = {run.id for run, _ in pairs}, 0 if query.turn_id else ledger.lost_lines(query)
+    turns, pruned = cache.explained(ledger, pairs), _pruned(ledger, query, ids)
+    return priced(Selection(run, turns, pruned, runs=len(ids), lost_lines=lost), prices)
+
+
+def _pruned(ledger: Ledger, query: Query, run_ids: Collection[str]) -> int | None:
+    """How many of the query's turns are pruned. The ledger counts those by run, label, mode and time only."""
+    if query.turn_id:
+        return 0
+    if query.run_id and query == Query(run_id=query.run_id, whole_turns=True):
+        return ledger.find(query.run_id).pruned_turns
+    if "conversation" in query.where and not any(ledger.find(one).pruned_turns for one in run_ids):
+        return 0
+    counted = Query(since_ns=query.since_ns, until_ns=query.until_ns, mode=query.mode, whole_turns=True)
+    labels = {key: values for key, values in query.where.items() if key == "label"}
+    most = ledger.pruned_turns(query)
+    return most if not most or query == replace(counted, where=labels) else None
+
+
+def numbered(
+    ledger: Ledger, query: Query, sort: TurnSort, *, descending: bool, offset: int = 0, limit: int
+) -> list[Numbered]:
+    """A page of the query's turns, each with its place in time among them all."""
+    rows = ledger.list_turns(query, sort=sort, descending=descending, offset=offset, limit=limit)
+    turns = [turn for _, turn in ledger.read(row.seq for row in rows)]
+    if sort == "started" and not descending:
+        return list(enumerate(turns, start=offset + 1))
+    numbers = ledger.numbers(query, turns)
+    return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
 
 def priced(selection: Selection, prices: "Prices | None") -> Selection:

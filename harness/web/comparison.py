@@ -11,11 +11,11 @@ from starlette.responses import RedirectResponse, Response
 from harness.ledger import Query
 from harness.reports.compare import tables
 from harness.reports.compare.alignment import Row
-from harness.reports.compare.comparison import Comparison, compare, load_runs
+from harness.reports.compare.comparison import Comparison, compare
 from harness.reports.figures import calls_of
 from harness.reports.money import places
 from harness.reports.render.table import Table
-from harness.reports.selection import LOADED_WHOLE, load
+from harness.reports.selection import load
 from harness.reports.show.tables import runs_table
 from harness.web import charts
 from harness.web.links import Pager
@@ -38,10 +38,7 @@ def comparison_page(visit: Visit) -> Response:
         return RedirectResponse(f"/compare?{urlencode([('run', one.run.id) for one in summaries])}", 303)
     if not visit.in_full(quick=sum(one.turns for one in summaries) <= QUICK_TURNS):
         return visit.page("comparing.html", full=False, runs=runs_table(summaries, {}))
-    queries = [Query(run_id=one.run.id) for one in summaries]
-    comparison = compare(
-        load_runs(lambda query, most: load(visit.ledger, query, most=most), queries, LOADED_WHOLE)
-    )
+    comparison = compare([load(visit.ledger, Query(run_id=one.run.id)) for one in summaries])
     pager = visit.pager(len(comparison.listed_rows))
     return visit.page("comparison.html", view=ComparisonView(comparison, pager))
 

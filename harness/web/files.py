@@ -17,7 +17,7 @@ from harness.reports.spend.totals import Spend, series
 from harness.web.comparison import ComparisonView
 from harness.web.links import Pager
 from harness.web.rendering import render
-from harness.web.run_view import RunView
+from harness.web.runs import RunView
 from harness.web.time_chart import TimeChart
 
 _TURNS_DRAWN = 20

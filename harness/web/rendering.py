@@ -14,10 +14,9 @@ from harness._settings import jaeger_link
 from harness._text import decimal_text, printable
 from harness.records import Turn
 from harness.reports import sources
-from harness.reports.compare.checks import failed_checks
-from harness.reports.figures import SCENARIO, is_fine
+from harness.reports.figures import SCENARIO, failed_checks, is_fine
 from harness.reports.filters import Filters, default_start
-from harness.reports.money import PLACES, Command, Money, Sentence, places, say
+from harness.reports.money import PLACES, Command, Money, Sentence, places
 from harness.reports.render import wording
 from harness.reports.render.blocks import has_content
 from harness.reports.render.table import Bar, Table
@@ -26,7 +25,7 @@ from harness.reports.savings.tables import fix_blocks
 from harness.reports.show import transcript
 from harness.reports.show.steps import step_tree
 from harness.reports.spend.tables import group_name, score_text
-from harness.reports.spend.totals import MODE_NAMES, lacking, period
+from harness.reports.spend.totals import MODE_NAMES, period
 from harness.web import charts, links
 
 _TRACE_SETTINGS = ("HARNESS_JAEGER_URL", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -159,12 +158,11 @@ _templates.tests.update(fine=is_fine, filled=has_content)
 _templates.globals.update(
     ESTIMATE_NOTE=wording.ESTIMATE_NOTE,
     MODE_NAMES=MODE_NAMES,
-    NO_ANSWERS=say("No text was captured. To read the answers, run with `--capture-content`."),
+    NO_ANSWERS=wording.NO_ANSWERS,
     Money=Money,
     conversation_url=links.conversation_url,
     everywhere=links.Links(Filters()),
     group_name=group_name,
-    lacking=lacking,
     month_start=lambda: links.time_text(default_start(time.time_ns())),
     percent_of=charts.percent_of,
     run_url=links.run_url,

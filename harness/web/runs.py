@@ -2,26 +2,37 @@
 
 import sys
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast, get_args
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from harness.ledger import Ledger, Query, RunSort, RunSummary, TurnSort
+from harness.ledger import Activity, Query, RunSort, RunSummary, TurnSort
+from harness.records import Run, Totals, Turn
+from harness.reports import figures
+from harness.reports.figures import calls_of, tool_calls_of
 from harness.reports.filters import Filters
-from harness.reports.savings.misses import explained, stored_misses
-from harness.reports.selection import Numbered, load
-from harness.reports.show.steps import step_tree
-from harness.reports.show.tables import checks_of_runs, runs_table
+from harness.reports.money import Money
+from harness.reports.render import cells, wording
+from harness.reports.render.table import Bar, Cell, Column, Seconds, Table
+from harness.reports.savings import misses as cache
+from harness.reports.savings.tables import misses_table
+from harness.reports.selection import Numbered, Selection, load, numbered
+from harness.reports.show import tables
+from harness.reports.show.steps import cycles_in_order, step_tree
 from harness.reports.spend.totals import series
+from harness.web import charts
 from harness.web.comparison import MOST_COMPARED
 from harness.web.links import Links, Pager
-from harness.web.run_view import RunView
 from harness.web.time_chart import TimeChart
 from harness.web.visit import QUICK_TURNS, Visit
 
 _STEPS_PER_PAGE = 300
+_MOST_CHARTED = 3000  # turns; a chart over time says more about a longer run
+_CONVERSATIONS = 10
 
 
 def list_page(visit: Visit) -> Response:
@@ -39,7 +50,7 @@ def list_page(visit: Visit) -> Response:
     return visit.page(
         "runs.html",
         live=True,
-        table=runs_table(shown, checks_of_runs(ledger, shown)),
+        table=tables.runs_table(shown, tables.checks_of_runs(ledger, shown)),
         pager=pager,
         search=search,
         sort=sort,
@@ -57,34 +68,24 @@ def run_page(visit: Visit) -> Response:
     if not summary.turns:
         raise HTTPException(404, "This run has no turns left. Pruning has removed them.")
     sort, pager = visit.sort(["started", "cost", "time", "cycles"], "started"), visit.pager(summary.turns)
-    full = visit.in_full(quick=summary.turns <= QUICK_TURNS)
+    full, key = visit.in_full(quick=summary.turns <= QUICK_TURNS), cast(TurnSort, sort.key)
     view = RunView(
         run=summary.run,
         sums=summary,
         what_if=bool(summary.priced_as),
         selection=load(ledger, query) if full else None,
-        listed=_numbered(ledger, query, pager, cast(TurnSort, sort.key), descending=sort.descending),
-        drawn=_numbered(ledger, query, Pager.whole(1), "cost", descending=True),
+        listed=numbered(ledger, query, key, descending=sort.descending, offset=pager.start, limit=pager.size),
+        drawn=numbered(ledger, query, "cost", descending=True, limit=1),
         pager=pager,
     )
     chart = None
     if full and not view.charted and len(summary.modes) == 1:  # modes are never added together
         of_mode = links.changed(mode=next(iter(summary.modes)))
         chart = TimeChart(series(ledger, visit.query(of_mode), time.time_ns()), of_mode)
-    seen_live = [one.reason for one in stored_misses(ledger, query)] if full else []
+    seen_live = [one.reason for one in cache.stored_misses(ledger, query)] if full else []
     return visit.page(
         "run.html", live=True, full=full, view=view, sort=sort, links=links, chart=chart, seen_live=seen_live
     )
-
-
-def _numbered(
-    ledger: Ledger, query: Query, pager: Pager, sort: TurnSort, *, descending: bool
-) -> list[Numbered]:
-    """Returns a page of the query's turns, each with its place in time among them all."""
-    rows = ledger.list_turns(query, sort=sort, descending=descending, offset=pager.start, limit=pager.size)
-    turns = [turn for _, turn in ledger.read(row.seq for row in rows)]
-    numbers = ledger.numbers(query, turns)
-    return [(numbers[turn.span_id], turn) for turn in turns if turn.span_id in numbers]
 
 
 def conversation_page(visit: Visit, links: Links | None = None, conversation: str = "") -> Response:
@@ -103,9 +104,8 @@ def conversation_page(visit: Visit, links: Links | None = None, conversation: st
         run=stored[0][0],
         sums=sums,
         what_if=bool(ledger.priced_as(query)),
-        # The ledger cannot tell how many pruned turns were this conversation's.
-        selection=replace(load(ledger, query), pruned_turns=0) if full else None,
-        listed=list(enumerate(explained(ledger, stored), start=pager.start + 1)),
+        selection=load(ledger, query) if full else None,
+        listed=list(enumerate(cache.explained(ledger, stored), start=pager.start + 1)),
         pager=pager,
     )
     return visit.page(
@@ -115,7 +115,6 @@ def conversation_page(visit: Visit, links: Links | None = None, conversation: st
         view=view,
         runs={turn.span_id: run for run, turn in stored},
         links=links.having("conversation", conversation),
-        pruned=any(ledger.find(run_id).pruned_turns for run_id in {run.id for run, _ in stored}),
     )
 
 
@@ -138,3 +137,135 @@ def turn_page(visit: Visit) -> Response:
         steps=steps,
         pager=visit.pager(len(steps), _STEPS_PER_PAGE),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunView:
+    """What the page of a run shows. That of a conversation or a turn is the same view of fewer turns."""
+
+    run: Run
+    sums: RunSummary | Activity  # the figures at the head of the page
+    what_if: bool
+    selection: Selection | None  # None until the slow parts are asked for
+    listed: Sequence[Numbered]
+    pager: Pager
+    drawn: Sequence[Numbered] = ()  # as waterfalls
+
+    @classmethod
+    def of(
+        cls, selection: Selection, listed: Sequence[Numbered], drawn: Sequence[Numbered] = ()
+    ) -> "RunView":
+        """Returns the view of a selection that lists its turns on one page."""
+        return cls(
+            run=selection.run,
+            sums=selection.summary.figures,
+            what_if=selection.cost.what_if,
+            selection=selection,
+            listed=listed,
+            pager=Pager.whole(len(listed)),
+            drawn=drawn,
+        )
+
+    def money(self, totals: Totals) -> Money:
+        return Money.of(totals, what_if=self.what_if)
+
+    @property
+    def in_dollars(self) -> bool:
+        return figures.in_dollars(self.sums.totals)
+
+    @property
+    def superlative(self) -> str:
+        return figures.superlative(self.sums.totals)
+
+    @cached_property
+    def charted(self) -> Sequence[Numbered]:
+        """All the turns, for the charts that draw each one. It is empty if they would not fit."""
+        fits = self.sums.turns <= _MOST_CHARTED
+        return self.selection.page(0, _MOST_CHARTED) if self.selection and fits else ()
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        """The turns that appear somewhere on the page."""
+        return [turn for _, turn in self.charted or (*self.listed, *self.drawn)]
+
+    @cached_property
+    def palette(self) -> charts.Palette:
+        return charts.Palette(calls_of(self.turns))
+
+    @property
+    def versions(self) -> list[str]:
+        return wording.versions(figures.versions(self.turns))
+
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        """The tables of `harness show`, by name."""
+        if not (selection := self.selection):
+            return {}
+        return {
+            "sources": tables.sources_table(selection.summary),
+            "checks": tables.checks_table(selection),
+            "misses": misses_table(selection.summary.misses),
+            "bill": tables.bill_table(selection),
+            "tools": tables.tools_table(selection.summary.tools),
+        }
+
+    @property
+    def conversations(self) -> Table | None:
+        """The costliest conversations, unless they are just the turns or the run again."""
+        if not self.selection:
+            return None
+        table = tables.groups_table({"": self.selection}, "conversation", "Conversations")
+        if not 1 < len(table.rows) < self.sums.turns:
+            return None
+        if table.rows[_CONVERSATIONS:]:
+            table.title = f"The {_CONVERSATIONS} {self.superlative} conversations"
+            del table.rows[_CONVERSATIONS:]
+        return table
+
+    @property
+    def turns_table(self) -> Table:
+        """A row for each listed turn. The template draws its name, its bar and its ending."""
+        return Table.of(
+            self.listed,
+            {
+                "turn": lambda one: one[0],
+                Column("started", optional=True): lambda one: Cell(wording.moment(one[1].start_ns), "quiet"),
+                Column("conversation", optional=True): lambda one: one[1].conversation,
+                Column("by source (estimate)", optional=True): lambda _: Bar(1),
+                Column(">cycles", optional=True): lambda one: sum(len(t.cycles) for t in one[1].walk()),
+                Column(">time", optional=True): lambda one: Seconds(one[1].seconds),
+                **cells.totals_columns(lambda one: one[1].totals, lambda one: self.money(one[1].totals)),
+                "ended": lambda one: one[1].stop_reason,
+            },
+        )
+
+    @cached_property
+    def bars(self) -> dict[int, list[charts.Segment]]:
+        """Each listed turn's bar, by its number."""
+        bars = charts.spend_bars([[turn] for _, turn in self.listed], self.palette, dollars=self.in_dollars)
+        return {number: bar for (number, _), bar in zip(self.listed, bars, strict=True)}
+
+    def cycle_bars(self, most: int) -> tuple[list[charts.CycleBar], int]:
+        return charts.cycle_bars(self.charted, self.palette, most)
+
+    @property
+    def cache_rows(self) -> list[tuple[str, cache.CallCache]]:
+        """Each call with the numbers of its turn and cycle."""
+        places = {
+            call.span_id: f"{number}.{cycle.number}"
+            for number, turn in self.charted
+            for _, cycle in cycles_in_order(turn)
+            for call in cycle.model_calls
+        }
+        calls = cache.call_caches(turn for _, turn in self.charted)
+        return [(places[one.call.span_id], one) for one in calls]
+
+    @property
+    def cumulative(self) -> charts.Curve | None:
+        if len(self.charted) > 1:
+            return charts.cumulative("turn", [(number, turn.totals) for number, turn in self.charted])
+        paid = [(call.start_ns, call.totals) for call in calls_of(self.turns)]
+        charged = (tool for tool in tool_calls_of(self.turns) if tool.charges)
+        paid += [(tool.start_ns, Totals.of((), tool.charges)) for tool in charged]
+        in_order = (totals for _, totals in sorted(paid, key=lambda step: step[0]))
+        return charts.cumulative("call", list(enumerate(in_order, start=1)) if self.charted else [])

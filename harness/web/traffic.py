@@ -16,7 +16,7 @@ from harness.reports.savings.tables import misses_table, what_if_blocks
 from harness.reports.savings.whatif import WhatIf, what_if
 from harness.reports.spend import creep, tables
 from harness.reports.spend.against import SpendChange, previous_period, spend_change
-from harness.reports.spend.totals import Projection, Series, projection, series, spend
+from harness.reports.spend.totals import projection, series, spend
 from harness.reports.spend.turns import TurnList, turn_list, turns_total
 from harness.web.links import Links, Pager
 from harness.web.time_chart import TimeChart
@@ -56,7 +56,8 @@ def spend_page(visit: Visit) -> Response:
         headline=change and creep.headline(change),
         causes=change and tables.causes_table(change, most=_CAUSES_LISTED),
         movers=change and tables.movers_table(change),
-        month=_month(ledger, over_time, now_ns),
+        # To the minute, or it would change, and redraw the page, at every poll.
+        month=projection(ledger, over_time.by_time, now_ns - now_ns % (60 * 10**9)),
         notes=list(dict.fromkeys([*over_time.by_time.notes, *(grouped.notes if grouped else ())])),
     )
 
@@ -81,15 +82,6 @@ def _change(ledger: Ledger, query: Query, by: list[str], now_ns: int) -> SpendCh
     if not (query.since_ns and ledger.total(before := previous_period(query, now_ns)).turns):
         return None
     return spend_change(ledger, before, query, by)
-
-
-def _month(ledger: Ledger, over_time: Series, now_ns: int) -> Projection | None:
-    """Returns this month's projection, if the view shows live spend by day until now."""
-    query = over_time.by_time.query
-    if (over_time.unit, query.until_ns, query.mode, query.run_id) != ("day", END_OF_TIME, "live", None):
-        return None
-    minute_ns = now_ns - now_ns % (60 * 10**9)  # or it would change, and redraw the page, at every poll
-    return projection(ledger, over_time.by_time, minute_ns)
 
 
 def turns_page(visit: Visit) -> Response:
@@ -165,4 +157,6 @@ def _page(visit: Visit, links: Links, query: Query, **context: object) -> Respon
         return ledger.spend(ever, ["mode"]) if ledger.page_of_runs(0, 1)[1] else None
 
     frame = {"links": links, "query": query, "tags": ledger.tag_names(), "elsewhere": elsewhere}
+    if links.path != "/turns" and query.mode != "live":  # removing this mode would only bring it back
+        frame["implied_mode"] = visit.usual_mode(replace(query, mode=None))
     return visit.page(f"{links.path[1:]}.html", **frame, **context)

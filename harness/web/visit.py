@@ -100,10 +100,13 @@ class Visit:
         if not (filters.since or filters.run or filters.conversation):
             until_ns = query.until_ns if filters.until else time.time_ns()
             links = links.changed(since=time_text(default_start(until_ns)))
-        query, _ = in_one_mode(self.ledger, self.query(links))
-        mode = query.mode or min(self.find_run(query.run_id or "").modes, default="live")
-        links = links.changed(mode=mode)
+        links = links.changed(mode=query.mode or self.usual_mode(self.query(links)))
         return links, self.query(links)
+
+    def usual_mode(self, query: Query) -> str:
+        """Returns the mode that is shown for a query that names none."""
+        chosen = in_one_mode(self.ledger, query)[0].mode
+        return chosen or min(self.find_run(query.run_id or "").modes, default="live")
 
     def _filters(self) -> Filters:
         """Reads the filters. The form's `key` and `value` add one more."""

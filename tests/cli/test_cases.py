@@ -172,6 +172,14 @@ def test_a_file_past_a_limit_or_with_a_wrong_case_is_refused(tmp_path, name, tex
         read(tmp_path / name, text)
 
 
+def test_too_many_values_are_refused_before_any_is_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness._yaml._LimitedLoader", None)
+    cases = json.dumps([{"question": "Hi 😀", "expected": "Hello"}] * 25_000, indent=0)
+
+    with pytest.raises(HarnessError, match="line 80000: more values than the limit of 100,000"):
+        read(tmp_path / "a.json", cases)
+
+
 def test_a_spreadsheets_empty_columns_are_past_no_limit(tmp_path):
     padding = "," * 16_000
 

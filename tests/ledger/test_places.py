@@ -28,7 +28,7 @@ def test_turns_that_start_together_have_their_own_numbers_and_neighbours(ledger)
 
 
 def test_every_view_of_the_page_answers(ledger, monkeypatch):
-    monkeypatch.setattr("harness.web.run_view._MOST_CHARTED", 1)
+    monkeypatch.setattr("harness.web.runs._MOST_CHARTED", 1)
     add(ledger, turn("2026-03-01 12:00"), last := turn("2026-03-10 12:00", attributes={"plan": "pro"}))
     period, client = "since=2026-03-05&until=2026-03-12", TestClient(create_app(ledger))
 

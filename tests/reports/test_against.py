@@ -1,5 +1,6 @@
 """`spend --against` says why spend changed, and `--fail-above` catches creep."""
 
+import csv
 import json
 import time
 from dataclasses import replace
@@ -114,6 +115,32 @@ def test_a_move_to_a_model_with_no_price_is_one_neutral_row(old_ledger, still_pr
     assert causes(found) == {"unpriced": str(Decimal("-0.008") * (5 - still_priced)).rstrip("0")}
     assert "the change is unknown, since mystery has no price" in found["headline"]
     assert "No price for mystery (`harness reprice --prices FILE` gives one)" in text
+
+
+@pytest.mark.parametrize("priced_before", [0, 3])
+@pytest.mark.parametrize("unpriced_before", [0, 3])
+def test_turns_with_no_price_never_read_as_free(old_ledger, priced_before, unpriced_before):
+    for days_ago, unpriced in ((BEFORE, unpriced_before), (NOW, 7)):
+        traffic(days_ago, 5, "steady", system=200)
+        traffic(days_ago, priced_before, system=333)
+        traffic(days_ago, unpriced, rates=None, model="mystery")
+
+    table = csv.DictReader(harness(*AGAINST, "--by", "tenant", "--csv").stdout.splitlines())
+
+    assert [(row["cause"], row["known_cost_usd"]) for row in table] == [("unpriced", "")]
+
+
+def test_the_cost_of_a_turn_is_no_lower_bound_where_turns_are_pruned(old_ledger):
+    traffic(1.7, 5, users=["ann"] * 5)
+    traffic(1.2, 5, users=["ann"] * 5)
+    traffic(NOW, 5, system=2000, users=["ann"] * 5)
+    harness("prune", "--older-than", "36h")
+
+    headline = harness_json(*AGAINST, "--per-turn", "--where", "user=ann")["headline"]
+    table = harness("spend", "--by", "user", "--markdown").stdout
+
+    assert "The cost of a turn went from $0.002000 to $0.004000" in headline
+    assert r"| ≥\$0.030000 | \$0.003000 |" in table
 
 
 def test_a_sub_agent_with_no_price_is_no_saving_of_its_parent(old_ledger):

@@ -50,7 +50,8 @@ def rows(*arguments):
 def test_the_database_and_the_turns_give_one_summary(ledger, team):
     whole, sampled = load(ledger, Query()), load(ledger, Query(), most=1)
 
-    assert (whole.sampled, sampled.sampled) == (False, True)
+    assert (len(whole.every_turn), len(sampled.every_turn)) == (3, 0)
+    assert sampled.in_full() == whole
     assert (sampled.summary.figures, sampled.summary.scores) == (whole.summary.figures, whole.summary.scores)
     assert sampled.summary.sources == {
         name: replace(one, quantity=0) for name, one in whole.summary.sources.items()
@@ -141,6 +142,29 @@ def test_a_total_that_lacks_pruned_turns_is_a_lower_bound_in_csv(ledger):
 
     (row,) = rows("spend", "--since", "all", "--by", "user")
     assert (row["cost_usd"], row["lower_bound"]) == ("0.0003", "true")
+
+
+@pytest.mark.parametrize(
+    ("filters", "pruned", "note"),
+    [
+        ("aaaa", 2, "Pruning has removed 2 older turns"),
+        ("--label prod", 2, "Pruning has removed 2 older turns"),
+        ("--conversation later", 0, None),
+        ("--conversation cut", None, "Pruning may have removed older turns"),
+        ("aaaa --conversation cut", None, "Pruning may have removed older turns"),
+        ("--where user=ann", None, "Pruning may have removed older turns"),
+    ],
+)
+def test_pruned_turns_are_counted_only_where_they_are_known_to_be_selected(ledger, filters, pruned, note):
+    add(ledger, turn("2026-03-01"), *(turn(f"2026-03-0{day}", conversation="cut") for day in (2, 8)))
+    add(ledger, turn("2026-03-09", conversation="later", user="ann"), run=LATER)
+    ledger.prune(before_ns=at("2026-03-05"))
+
+    shown = harness_json("show", *filters.split())
+
+    assert shown["pruned_turns"] == pruned
+    said = [one.removesuffix(" from these figures.") for one in shown["notes"] if "Pruning" in one]
+    assert said == [note] * bool(note)
 
 
 def test_a_lost_line_makes_every_total_a_lower_bound_until_it_arrives(ledger):

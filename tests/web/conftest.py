@@ -121,9 +121,8 @@ def all_runs_are_long(monkeypatch):
     monkeypatch.setitem(load.__kwdefaults__, "most", 10)
     for name in (
         "runs.QUICK_TURNS",
-        "run_view._MOST_CHARTED",
+        "runs._MOST_CHARTED",
         "comparison.QUICK_TURNS",
-        "comparison.LOADED_WHOLE",
     ):
         monkeypatch.setattr(f"harness.web.{name}", 10)
     monkeypatch.setattr("harness.reports.selection.SAMPLE", 20)

@@ -16,6 +16,18 @@ def test_every_view_of_an_empty_ledger_says_what_to_run(client, path):
     assert "<pre>harness demo</pre>" in client.get(path).text
 
 
+def test_a_mode_can_be_removed_only_if_another_would_take_its_place(client):
+    def with_a_chip():
+        paths = ("/spend", "/cache", "/spend?mode=replay", "/turns?mode=replay")
+        return [path for path in paths if "Remove the filter" in client.get(path).text]
+
+    harness("demo")
+    assert with_a_chip() == ["/turns?mode=replay"]
+
+    runs.simple("prod", "Hi")
+    assert with_a_chip() == ["/spend?mode=replay", "/turns?mode=replay"]
+
+
 def test_an_unclear_date_is_explained_beside_its_field_and_the_calendar_mends_it(visit, service):
     page = visit("/turns?sort=-cost&where=user=u-0")
     page.get_by_text("Dates").click()

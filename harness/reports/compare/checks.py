@@ -6,23 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
-from harness._text import one_line
 from harness.records import Totals, Turn
 from harness.reports.compare.alignment import Row, by_repeat, is_blank
 from harness.reports.compare.noise import fell_beyond_chance
-from harness.reports.figures import is_fine, totals_of
+from harness.reports.figures import failed_checks, is_fine, totals_of
 from harness.reports.money import Money
 from harness.reports.show.transcript import exchange
 
 # The worst first. "fails" and "passes" say that nothing changed, or that the baseline has no result.
 Outcome = Literal["now fails", "did not run", "flaky", "fails", "now passes", "passes"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-
-
-def failed_checks(turn: Turn) -> list[str]:
-    """Each check that the turn failed, with what it expected, such as `contains "Denver"`."""
-    failed = (name for name, value in turn.scores.items() if value is False)
-    return [f"{name} {one_line(turn.explanations.get(name, ''), 80)}".rstrip() for name in failed]
 
 
 @dataclass(frozen=True)

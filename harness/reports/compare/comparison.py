@@ -1,9 +1,8 @@
 """How much runs differ, why, and whether they are still right. The first run is the others' baseline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 from harness.records import Totals
 from harness.reports.compare import verdicts
@@ -13,16 +12,15 @@ from harness.reports.compare.difference import Difference, Side
 from harness.reports.compare.noise import from_cold, steadied
 from harness.reports.figures import in_dollars
 from harness.reports.money import joined, say
+from harness.reports.render import wording
 from harness.reports.savings.findings import Finding
 from harness.reports.selection import Selection
-
-_Name = TypeVar("_Name")
 
 
 @dataclass(frozen=True)
 class Comparison:
     sides: Sequence[Side]
-    rows: Sequence[Row]  # none if a run is sampled
+    rows: Sequence[Row]  # none if a run has too many turns to read
     differences: Sequence[Difference]
     questions: Sequence[Question] = ()  # these two need turns that are partners
     checks: Sequence[Check] = ()
@@ -36,11 +34,7 @@ class Comparison:
     @property
     def paired(self) -> bool:
         """Whether the runs' turns are partners, so that it makes sense to list them side by side."""
-        return not self.sampled and all(difference.paired for difference in self.differences)
-
-    @property
-    def sampled(self) -> bool:
-        return any(side.selection.sampled for side in self.sides)
+        return bool(self.rows) and all(difference.paired for difference in self.differences)
 
     @property
     def in_dollars(self) -> bool:
@@ -80,12 +74,7 @@ class Comparison:
     @property
     def answers_hint(self) -> str:
         """How to get the answers, if a check failed and they were not captured."""
-        is_needed = self.notable_checks and not self.answers
-        return (
-            say("No text was captured. To read the answers, run with `--capture-content`.")
-            if is_needed
-            else ""
-        )
+        return wording.NO_ANSWERS if self.notable_checks and not self.answers else ""
 
     @cached_property
     def passing(self) -> list[Side]:
@@ -141,20 +130,11 @@ class Comparison:
         return found
 
 
-def load_runs(
-    load: Callable[[_Name, int | None], Selection], names: Sequence[_Name], most: int | None
-) -> list[Selection]:
-    """Loads each run with `load(name, most)`, but a scenario's whole: each check needs its partner."""
-    runs = [load(name, most) for name in names]
-    if not any(is_scripted(runs[0], run) for run in runs):
-        return runs
-    return [load(name, None) if run.sampled else run for name, run in zip(names, runs, strict=True)]
-
-
 def compare(runs: Sequence[Selection]) -> Comparison:
     """Compares each run with the first. A scenario's runs are judged as from a cold cache."""
-    if any(run.sampled for run in runs) or not any(is_scripted(runs[0], run) for run in runs):
+    if not any(is_scripted(runs[0], run) for run in runs):
         return _compared(runs)
+    runs = [run.in_full() for run in runs]  # each check needs its partner
     cold = [from_cold(run.turns) for run in runs]
     problems = [_unmodelled(run, why) for run, (_, why) in zip(runs, cold, strict=True) if why]
     judged = [replace(run, turns=turns) for run, (turns, _) in zip(runs, cold, strict=True)]
@@ -170,7 +150,7 @@ def _unmodelled(run: Selection, why: str) -> str:
 
 
 def _compared(runs: Sequence[Selection], billed: Sequence[Selection] = ()) -> Comparison:
-    if any(run.sampled for run in runs):  # the database's sums can be neither steadied nor lined up
+    if any(run.sample_note for run in runs):  # the database's sums can be neither steadied nor lined up
         sides = _sides(runs, runs)
         return Comparison(sides, [], [Difference(sides[0], side, paired=False) for side in sides[1:]])
     runs = steadied(runs)

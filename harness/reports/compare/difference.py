@@ -90,14 +90,13 @@ class Difference:
     def change(self) -> CostChange:
         """The change in cost. Calls of unknown cost make it unknown, unless both runs have the same ones."""
         before, after = self.before, self.after
-        alike = self.growth == 1 and _has_only_unknown_calls(before) and _has_only_unknown_calls(after)
+        old, new = _unknown_calls(before, after.divisor), _unknown_calls(after, before.divisor)
         return CostChange.between(
             before.selection.summary,
             after.selection.summary,
             divisors=(before.divisor, after.divisor),
             per_turn=not self.paired,
-            comparable=self.complete
-            or (alike and _unknown_calls(before, after.divisor) == _unknown_calls(after, before.divisor)),
+            comparable=self.complete or (self.growth == 1 and old is not None and old == new),
         )
 
     @property
@@ -186,9 +185,8 @@ class Difference:
         before, after, reasons = self.before, self.after, []
         if self._rose(before.figures.failed_turns, failed := after.figures.failed_turns):
             reasons.append(f"{plural(failed, 'turn')} of {after.name} ended without an answer")
-        if not (before.selection.sampled or after.selection.sampled) and self._rose(
-            before.blank_turns, after.blank_turns
-        ):
+        unread = before.figures.turns - len(before.selection.turns)  # any of those may be blank
+        if self._rose(before.blank_turns + unread, after.blank_turns):
             reasons.append(f"{after.name} gave {plural(after.blank_turns, 'empty answer')}")
         if self.missing_turns:
             reasons.append(f"{after.name} lacks {plural(self.missing_turns, 'turn')} that {before.name} has")
@@ -212,16 +210,13 @@ def _scaled_sum(terms: Sequence[tuple[MissSum, Decimal]]) -> MissSum:
     )
 
 
-def _has_only_unknown_calls(side: Side) -> bool:
-    """Whether the only gaps in the run's cost are model calls, and all of them are loaded."""
-    totals = side.totals
-    return totals.cost_usd is not None and not (
-        side.selection.sampled or totals.unknown_charges or totals.lost_lines
-    )
-
-
-def _unknown_calls(side: Side, times: int) -> Counter[object]:
-    unknown = [call for call in calls_of(side.selection.turns) if call.usage is None or call.cost_usd is None]
+def _unknown_calls(side: Side, times: int) -> Counter[object] | None:
+    """The calls of unknown cost, by all that sets a price. None unless they are its cost's only gaps."""
+    totals, calls = side.totals, calls_of(side.selection.turns)
+    unknown = [call for call in calls if call.usage is None or call.cost_usd is None]
+    unread = totals.calls_without_usage + totals.calls_without_price - len(unknown)
+    if totals.cost_usd is None or unread or totals.unknown_charges or totals.lost_lines:
+        return None
     return Counter(
         (call.provider, call.billed_model, call.service_tier, call.variants, call.usage, call.charges)
         for call in unknown * times

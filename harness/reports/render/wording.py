@@ -9,6 +9,7 @@ from harness.records import ModelCall, Totals
 from harness.reports.money import UNKNOWN, joined, say
 
 ESTIMATE_NOTE = "Input sources are estimates; in each call they add up to the billed input."
+NO_ANSWERS = say("No text was captured. To read the answers, run with `--capture-content`.")
 SEEN_LIVE_NOTE = say(
     "These are the misses that each process saw by itself. Where a conversation moves between processes, "
     "`harness show` finds more, from the stored shapes of up to 3,000 turns."
@@ -84,7 +85,9 @@ def missing(totals: Totals) -> str | None:
     return say("The cost leaves out {}.", joined(parts, " and ")) if parts else None
 
 
-def pruned(turns: int) -> list[str]:
+def pruned(turns: int | None) -> list[str]:
+    if turns is None:
+        return ["Pruning may have removed older turns from these figures."]
     return [f"Pruning has removed {plural(turns, 'older turn')} from these figures."] if turns else []
 
 

@@ -6,8 +6,16 @@ from itertools import accumulate, takewhile
 from harness.ledger import Group, Ledger, Query, RunSummary
 from harness.records import Cycle, Turn
 from harness.reports import sources
-from harness.reports.compare.checks import failed_checks
-from harness.reports.figures import SCENARIO, Figures, ToolUse, calls_of, in_dollars, is_fine, versions
+from harness.reports.figures import (
+    SCENARIO,
+    Figures,
+    ToolUse,
+    calls_of,
+    failed_checks,
+    in_dollars,
+    is_fine,
+    versions,
+)
 from harness.reports.money import Money, joined, say
 from harness.reports.render import cells, wording
 from harness.reports.render.blocks import Block, Drawing, Lead, Notes, Verbatim
@@ -196,7 +204,7 @@ def checks_table(selection: Selection) -> Table:
 
 def bill_table(selection: Selection) -> Table:
     """The items of the bill. It is empty if the input, the output and the model tell all of it."""
-    turns = [] if selection.sampled else selection.turns
+    turns = selection.every_turn
     notable = any(any(turn.tool_charges()) for turn in turns) or any(
         call.charges or price_name(call) != call.model or (call.usage and call.usage.reasoning_tokens)
         for call in calls_of(turns)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from statistics import median
 
 from harness.errors import HarnessError
 from harness.ledger import CHARGE_PREFIX, KEYS, TIME_KEYS, Group, Ledger, Query, canonical
@@ -249,7 +250,8 @@ def _causes(old: Portion, new: Portion, unpriced: Sequence[str]) -> list[Cause]:
     change = _rise(old, new)
     is_partly_unpriced = unpriced and (old.totals + new.totals).calls_without_price
     if not (old.turns and new.turns):  # there is no mean turn to compare
-        found = [Cause(VOLUME, change, new.totals.known_tokens - old.totals.known_tokens)]
+        tokens = new.totals.known_tokens - old.totals.known_tokens
+        found = [Cause(VOLUME, change, tokens)] if change or not is_partly_unpriced else []
     elif not is_partly_unpriced:
         return _per_turn(replace(old, priced_turns=old.turns), replace(new, priced_turns=new.turns))
     else:
@@ -268,19 +270,21 @@ def _priced_part(whole: Portion) -> Portion:
 
 
 def _per_turn(old: Portion, new: Portion) -> list[Cause]:
-    """The extra turns at the old mean cost, and the causes of the change in a priced turn."""
-    priced_share = min(Decimal(side.priced_turns) / side.turns for side in (old, new))
-    extra = (new.turns - old.turns) * priced_share / old.priced_turns
-    growth, cost = Decimal(new.priced_turns) / old.priced_turns, old.totals.known_cost
+    """The extra turns at the old mean cost, and the causes of the change in a priced turn.
+
+    Extra turns count only if they are priced, and not if they merely moved from a model with no price.
+    """
+    more_priced, cost = Decimal(new.priced_turns - old.priced_turns), old.totals.known_cost
+    extra = median([Decimal(0), more_priced, Decimal(new.turns - old.turns)]) / old.priced_turns
+    growth = more_priced / old.priced_turns
     tokens = (
         sum(one.priced_tokens for one in old.sources.values()) if old.sources else old.totals.known_tokens
     )
     volume = Cause(VOLUME, round(cost * extra, PLACES), round(tokens * extra))
-    scaling = volume.cost_usd if priced_share == 1 else round(cost * (growth - 1), PLACES)
-    rest = new.totals.known_cost - cost - scaling
+    rest = new.totals.known_cost - cost - round(cost * growth, PLACES)
     if not (old.sources and new.sources):
         return [volume, Cause("per_turn", rest)]
-    return [volume, *split(old.sources, new.sources, rest, (growth, Decimal(1)))]
+    return [volume, *split(old.sources, new.sources, rest, (1 + growth, Decimal(1)))]
 
 
 def _late_start(ledger: Ledger, before: Query) -> int | None:

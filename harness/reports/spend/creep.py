@@ -80,9 +80,12 @@ def _sentence(change: SpendChange, move: Move, per_turn: bool) -> str:
     )
 
 
-def _costs(move: Move, per_turn: bool) -> tuple[Money, Money]:
-    before, after = move.change.before, move.change.after
-    return (before / move.before.turns, after / move.after.turns) if per_turn else (before, after)
+def _costs(move: Move, per_turn: bool) -> list[Money]:
+    """The cost before and after, in all or of a turn."""
+    sides, what_if = (move.before, move.after), move.change.after.what_if
+    if per_turn:
+        return [Money.mean(side.totals, side.turns, what_if=what_if) for side in sides]
+    return [move.change.before, move.change.after]
 
 
 def _main_cause(change: SpendChange, move: Move, per_turn: bool) -> str:

@@ -52,17 +52,13 @@ def groups_table(found: Spend) -> Table:
     def share(group: Group) -> Percent:
         return Percent(size_of(group.totals, whole) / all_ if (all_ := size_of(whole, whole)) else None)
 
-    def mean_cost(group: Group) -> Money:
-        """That of the turns that are there: missing turns make a total a lower bound, but not a mean."""
-        return found.money(replace(group.totals, pruned_turns=0, lost_lines=0)) / group.turns
-
     columns = {column: get for key in found.by for column, get in name(key).items()}
     columns[Column(">turns", "turns")] = lambda group: group.turns
     figures: Getters[Group] = cells.totals_columns(lambda g: g.totals, lambda g: found.money(g.totals))
     for column, get in figures.items():
         if not (by_part and column.title == "cached"):  # a source's cached part is not known
             columns[column] = get
-    columns[Column(">a turn", optional=True)] = mean_cost
+    columns[Column(">a turn", optional=True)] = found.mean
     columns |= {
         **cells.in_csv(mode=lambda _: found.query.mode),
         **_miss_columns(found),

@@ -19,6 +19,7 @@ from harness.ledger import (
     round_down,
     round_up,
 )
+from harness.ledger.query import TIME_NAMES
 from harness.records import Totals
 from harness.reports.money import Money, say
 from harness.reports.render import wording
@@ -67,6 +68,9 @@ class Spend:
 
     def money(self, totals: Totals) -> Money:
         return Money.of(totals, what_if=self.what_if)
+
+    def mean(self, group: Group) -> Money:
+        return Money.mean(group.totals, group.turns, what_if=self.what_if)
 
     def scores_of(self, group: Group) -> Mapping[str, ScoreSum]:
         return self.scores.get(tuple(group.key.values()), {})
@@ -138,12 +142,18 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
 
 
 def projection(ledger: Ledger, by_day: Spend, now_ns: int) -> Projection | None:
-    """This month's cost at the pace since the first day with spend. A part of a day counts as a whole one."""
-    if not (by_day.groups and by_day.total.totals.known_cost):
+    """This month's cost at the pace since the first day with spend. A part of a day counts as a whole one.
+
+    There is none unless the report has each day of the live spend until now.
+    """
+    query = by_day.query
+    is_current = (query.until_ns, query.mode, query.run_id) == (END_OF_TIME, "live", None)
+    has_each_day = list(by_day.by) == ["day"] and by_day.groups and not by_day.is_cut
+    if not (is_current and has_each_day and by_day.total.totals.known_cost):
         return None
     month = datetime.fromtimestamp(now_ns / 1e9).strftime("%Y-%m")
     start_ns, end_ns = bounds_of("month", month)
-    this_month = replace(by_day.query, since_ns=start_ns)
+    this_month = replace(query, since_ns=start_ns)
     so_far = lacking(ledger.total(this_month), ledger.pruned_turns(this_month)).totals
     elapsed_ns = max(now_ns - bounds_of("day", by_day.groups[0].key["day"])[0], DAY_NS)
     to_come = by_day.total.totals.known_cost * (end_ns - now_ns) / elapsed_ns
@@ -293,4 +303,4 @@ def _slot_names(unit: str, since_ns: int, until_ns: int) -> set[str]:
 def _slot_name(unit: str, moment: datetime) -> str:
     if unit == "week":
         moment -= timedelta(days=moment.weekday())
-    return moment.strftime({"hour": "%Y-%m-%d %H:00", "month": "%Y-%m"}.get(unit, "%Y-%m-%d"))
+    return moment.strftime(TIME_NAMES[unit])
