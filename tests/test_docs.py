@@ -19,7 +19,14 @@ from scripts.generate_docs import DOCS, reference_page
 from tests import command_line
 from tests.conftest import ROOT
 
-ALL_PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+ALL_PAGES = [
+    *MANUAL,
+    *(
+        ROOT / name
+        for name in ("CONTRIBUTING.md", "SKILL.md", "shop_tools/README.md", "experiments/README.md")
+    ),
+]
 REFERENCE = (DOCS / "reference.md").read_text(encoding="utf-8")
 
 
@@ -28,7 +35,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in ALL_PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page", [page for page in MANUAL if blocks(page, "python")], ids=lambda page: page.name
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     def scripted(name=""):
@@ -72,7 +79,7 @@ def test_the_reference_has_every_span_attribute_and_no_other():
 
 def test_the_reference_has_every_setting_and_event():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "harness").rglob("*.py"))
-    variables = re.findall(r"""(?:environment|switch|positive)\(["'](\w+)["']""", source)
+    variables = re.findall(r"""(?:environment|switch|choice|positive|whole_number)\(["'](\w+)["']""", source)
 
     assert re.findall(r"(?m)^\| `(\w+)` \| (?:`HARNESS_|\|)", REFERENCE) == list(
         inspect.signature(Harness).parameters
@@ -81,7 +88,7 @@ def test_the_reference_has_every_setting_and_event():
     assert all(f"`{name}`" in REFERENCE for name in get_args(EventName))
 
 
-@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
