@@ -79,7 +79,9 @@ def test_the_reference_has_every_span_attribute_and_no_other():
 
 def test_the_reference_has_every_setting_and_event():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "harness").rglob("*.py"))
-    variables = re.findall(r"""(?:environment|switch|choice|positive|whole_number)\(["'](\w+)["']""", source)
+    variables = re.findall(
+        r"""(?:environment|switch|settings\.choice|positive|whole_number)\(["'](\w+)["']""", source
+    )
 
     assert re.findall(r"(?m)^\| `(\w+)` \| (?:`HARNESS_|\|)", REFERENCE) == list(
         inspect.signature(Harness).parameters
