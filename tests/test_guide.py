@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def reader(tmp_path, monkeypatch):
 def test_the_guide_leads_to_the_bill_that_was_predicted(reader):
     reader.follow(ROOT / "docs" / "guide.md")
 
-    best = reader.json("harness whatif before")["changes"][0]
+    best = reader.json("harness whatif before --cache 5m")["changes"][0]
     after, capped = (
         reader.json(f"harness spend --label {label} --by tenant") for label in ("after", "capped")
     )
