@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from operator import itemgetter
-from typing import NamedTuple
 
 import msgspec
 
@@ -34,7 +33,7 @@ _SUMS = {
 _STRUCTURE = frozenset({"role", "type", "id", "finish_reason"})  # keys of captured JSON that hold no content
 
 
-class CostShare(NamedTuple):
+class CostShare(msgspec.Struct, gc=False):
     """The part of a cost that paid for one source, token type or charge."""
 
     name: str
@@ -76,11 +75,8 @@ def shares_of(call: ModelCall) -> list[CostShare]:
     if not (usage := call.usage):
         return []
     rates = paid_rates(call) or _NO_RATES
-    nano, count, list_rate = (
-        int(rates.input_cost(usage) * BILLION),
-        usage.input_tokens or 1,
-        _float(rates.input),
-    )
+    nano, count = int(rates.input_cost(usage) * BILLION), usage.input_tokens or 1
+    list_rate = _float(rates.input)
     shares = [
         CostShare(source, tokens, 0, nano * tokens // count * BILLION, tokens * list_rate)
         for source, tokens in sources_of(call).items()
@@ -126,10 +122,7 @@ def _completed(shares: list[CostShare], call: ModelCall, outputs: dict[str, int]
         shares += shares_of_charges((one if rates else Charge(one.name, 0) for one in call.charges), "")
     if left := to_units(call.cost_usd or Decimal(0)) - sum([one.units for one in shares]):
         if rates and shares:
-            first = shares[0]
-            shares[0] = CostShare(
-                first.name, first.input_tokens, first.output_tokens, first.units + left, first.list_usd
-            )
+            shares[0].units += left
         else:
             shares.append(CostShare("unattributed", 0, 0, left, 0))
     return shares
@@ -234,14 +227,14 @@ def _share_rows(
     rows: defaultdict[str, Cells] = defaultdict(_NO_SHARE.copy)
     for call in calls:
         rated, unpriced = bool(paid_rates(call)), call.cost_usd is None
-        for name, input_tokens, output_tokens, units, list_usd in split(call):
-            row = rows[cell(name)]
-            row["input_tokens"] += input_tokens
-            row["output_tokens"] += output_tokens
-            row["cost_rest"] += units
-            row["list_usd"] += list_usd
+        for share in split(call):
+            row = rows[cell(share.name)]
+            row["input_tokens"] += share.input_tokens
+            row["output_tokens"] += share.output_tokens
+            row["cost_rest"] += share.units
+            row["list_usd"] += share.list_usd
             if rated:
-                row["priced_tokens"] += input_tokens + output_tokens
+                row["priced_tokens"] += share.input_tokens + share.output_tokens
             elif unpriced:
                 row["calls_without_price"] += 1
     for charge, share in zip(charges, shares_of_charges(charges), strict=True):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import replace
 from operator import itemgetter
 
 import msgspec
@@ -146,19 +145,18 @@ def _add_to_sums(db: Database, seqs: Collection[int], sign: int) -> None:
     """Adds stored turns to their periods, cohorts and balances, or with a `sign` of -1 takes them away."""
     kept = schema.first_seq(schema.round_up(db.state.pruned_until_ns))  # earlier cohorts are gone
     few = [name for name in db.state.tags if db.state.has_few_values(name)]
+    total = "sum" if sign > 0 else "-sum"
     for place, tables, lowest in (("period", schema.OF_A_PERIOD, 0), ("cohort", schema.OF_A_COHORT, kept)):
         for table in tables:
             row, rows = _joined(table.sums_of, seqs)
             names = [f"t.{place}", *(f"{row}.{name}" for name in (*table.key[1:], *table.others))]
             groups = ", ".join(names).replace("t.start_ns", f"t.start_ns - t.start_ns % {PERIOD_NS}")
-            sums = ", ".join(
-                f"{sign} * sum({1 if name == 'turns' else f'{row}.{name}'})" for name in table.sums
-            )
-            only, tags = (
-                (f"AND x.name IN ({slots(few)})", few) if table is schema.BY_COHORT.tags else ("", [])
-            )
-            select = f"SELECT {groups}, {sums} {rows} AND t.{place} > {lowest} {only} GROUP BY {groups}"
-            db.accumulate(table, select, tags)
+            sums = "".join([f"{total}({row}.{name}), " for name in table.sums[:-1]]) + f"{total}(1)"
+            select = f"SELECT {groups}, {sums} {rows} AND t.{place} > {lowest}"
+            if table is not schema.BY_COHORT.tags:
+                db.accumulate(table, f"{select} GROUP BY {groups}")
+            elif few:
+                db.accumulate(table, f"{select} AND x.name IN ({slots(few)}) GROUP BY {groups}", few)
             if sign < 0:
                 places = f"SELECT {place} FROM turns WHERE seq {among(seqs)}"
                 db.run(f"DELETE FROM {table} WHERE turns = 0 AND seq IN ({places})")
@@ -229,11 +227,12 @@ def add_to_counters(db: Database, new: Tally) -> None:
     limited = Tally(db.state.metric_labels.apply)
     limited.merge(new.series.items())
     changed = {to_json(series).decode(): sums for series, sums in limited.series.items()}
+    for sums in changed.values():
+        sums.started_ns = 0  # a ledger's counters have no start, since turns can arrive from any time
     for row in db.select_among(["series", "sums"], "FROM counters WHERE series", list(changed)):
         changed[row["series"]] = _sums(row["sums"]) + changed[row["series"]]
-    # A ledger's counters have no start, since turns can arrive from any time.
-    texts = {series: to_json(replace(sums, started_ns=0)).decode() for series, sums in changed.items()}
-    db.replace(schema.COUNTERS, [{"series": series, "sums": text} for series, text in texts.items()])
+    rows = [{"series": series, "sums": to_json(sums).decode()} for series, sums in changed.items()]
+    db.replace(schema.COUNTERS, rows)
 
 
 def read_counters(db: Database) -> dict[Series, Sums]:

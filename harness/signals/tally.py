@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from harness._text import name_text
 from harness.signals.measurements import METRICS, STANDARD_METRICS, Measurement
 
@@ -25,13 +27,12 @@ MAX_LABEL_VALUES = 200
 UNITS = 10**12
 
 
-@dataclass(slots=True)
-class Sums:
+class Sums(msgspec.Struct, gc=False):
     """The state of one series."""
 
     units: int = 0
-    counts: list[int] = field(default_factory=list)  # for a histogram, the count in each bucket
-    exemplars: dict[int, tuple[str, float]] = field(default_factory=dict)  # by bucket: a trace id and amount
+    counts: list[int] = []  # for a histogram, the count in each bucket
+    exemplars: dict[int, tuple[str, float]] = {}  # by bucket: a trace id and amount
     started_ns: int = 0
 
     @property
