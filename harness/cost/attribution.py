@@ -6,6 +6,7 @@ parts share exactly the growth of the bill, and an estimate decides only how the
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 from harness.cost import parts as cutting
@@ -23,6 +24,7 @@ from harness.cost.parts import (
 )
 from harness.records import Usage
 
+_content = itemgetter("content")
 _SURPRISE = 0.15  # about twice the estimator's usual error
 _CHECKED_MESSAGES = 48  # older ones are checked for edits only when the bill suggests one
 
@@ -83,7 +85,7 @@ class InputSources:
             growth <= 0
             or self._holds_reasoning
             or (request.model, request.system, request.tool_specs) != (old.model, old.system, old.tool_specs)
-            or request.messages[start:known] != old.messages[start:known]
+            or _differ(request.messages[start:known], old.messages[start:known])
         ):
             return None
         added = [self._cut(request, index) for index in range(known, len(request.messages))]
@@ -93,7 +95,7 @@ class InputSources:
         # An old message that was edited in place shows as a bill that grew by the wrong amount.
         expected, self._bill_to_estimate = self._bill_to_estimate, growth / (tokens_of(new) or 1)
         is_surprising = abs(self._bill_to_estimate / expected - 1) > _SURPRISE
-        if is_surprising and request.messages[:start] != old.messages[:start]:
+        if is_surprising and _differ(request.messages[:start], old.messages[:start]):
             return None
         share_growth(new, growth, only_grew=True)
         self._message_parts += added
@@ -196,6 +198,11 @@ class InputSources:
             if not (recall and self.known.recall(request.model, part)):
                 cutting.estimate_block(part, block)
         return parts
+
+
+def _differ(messages: Sequence[Block], others: Sequence[Block]) -> bool:
+    """Whether the messages say something else. Their metadata is not sent, so it is not compared."""
+    return list(map(_content, messages)) != list(map(_content, others))
 
 
 def _without_injected(message: Block) -> Block:
