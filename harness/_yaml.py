@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ MAX_VALUES = 100_000
 
 # A comment that is meant has two spaces before its # and one after it.
 _ACCIDENTAL_COMMENT = re.compile(r"[ \t]#.*|[ \t]+#\S.*")
+_ESCAPED_EMOJI = re.compile(r"(\\\\)|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")  # libyaml rejects these
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,12 @@ class Value:
 
 def parse_yaml(text: str, name: str) -> Value:
     """The one document in `text`. `name` is for messages."""
-    # JSON may be indented with tabs, which YAML forbids.
-    source = text.replace("\t", " ") if text.lstrip().startswith(("{", "[")) else text
+    source = text
+    if text.lstrip().startswith(("{", "[")):  # JSON may be indented with tabs, which YAML forbids
+        source = _ESCAPED_EMOJI.sub(lambda pair: pair[1] or json.loads(f'"{pair[0]}"'), text)
+        source = source.replace("\t", " ")
     try:
-        if yaml.__with_libyaml__:
-            _count_quickly(source)
-        nodes = [node for node in yaml.compose_all(source, _LimitedLoader) if node.value != ""]
+        nodes = [node for node in _documents(source) if node.value != ""]
         documents = [_value(node, name, source, count(1), 0) for node in nodes[:2]]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -103,19 +105,12 @@ def parse_yaml(text: str, name: str) -> Value:
     return documents[0] if documents else Value("", f"{name}, line 1")
 
 
-def _count_quickly(source: str) -> None:
-    """Refuses too many values, in a tenth of the time that the loader would take.
-
-    libyaml cannot do the loading too: it rejects the escapes with which JSON writes an emoji.
-    """
-    number, depth, mark = 0, 0, None
-    with suppress(yaml.YAMLError):  # the loader says what is wrong
-        for event in yaml.parse(source.replace("\\u", "u"), yaml.CSafeLoader):
-            number, mark = number + isinstance(event, yaml.NodeEvent), event.start_mark
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if number > MAX_VALUES or depth > MAX_DEPTH:
-                break
-    _check_limits(number, 0, mark)
+def _documents(source: str) -> list[yaml.Node]:
+    """Parses with libyaml, for speed. What that rejects, PyYAML's parser may accept, and explains better."""
+    if yaml.__with_libyaml__:
+        with suppress(yaml.scanner.ScannerError, yaml.parser.ParserError, yaml.reader.ReaderError):
+            return _LimitedLoader(yaml.CSafeLoader(source)).documents()
+    return _LimitedLoader(yaml.SafeLoader(source)).documents()
 
 
 def _check_limits(number: int, depth: int, mark: Any) -> None:
@@ -129,9 +124,16 @@ def _check_limits(number: int, depth: int, mark: Any) -> None:
 
 
 class _LimitedLoader(yaml.SafeLoader):
-    """A loader that stops at a limit, without parsing the rest of the file."""
+    """Makes nodes of a parser's events, and stops at a limit without parsing the rest of the file."""
 
-    _nodes = _depth = 0
+    def __init__(self, parser: Any) -> None:
+        super().__init__("")
+        for name in ("check_event", "peek_event", "get_event"):
+            setattr(self, name, getattr(parser, name))
+        self._nodes = self._depth = 0
+
+    def documents(self) -> list[yaml.Node]:
+        return list(iter(lambda: self.get_node() if self.check_node() else None, None))
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]

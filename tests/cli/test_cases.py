@@ -172,8 +172,8 @@ def test_a_file_past_a_limit_or_with_a_wrong_case_is_refused(tmp_path, name, tex
         read(tmp_path / name, text)
 
 
-def test_too_many_values_are_refused_before_any_is_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness._yaml._LimitedLoader", None)
+def test_a_long_list_of_cases_is_refused_without_the_slow_parser(tmp_path, monkeypatch):
+    monkeypatch.setattr("yaml.SafeLoader", None)
     cases = json.dumps([{"question": "Hi 😀", "expected": "Hello"}] * 25_000, indent=0)
 
     with pytest.raises(HarnessError, match="line 80000: more values than the limit of 100,000"):

@@ -127,6 +127,17 @@ def test_spaces_around_a_value_count_only_if_it_was_stored_so(ledger):
     ]
 
 
+@pytest.mark.parametrize(
+    ("by", "note"),
+    [("tenent", "No turn has a tag 'tenent'."), ("tenant", "No selected turn has the tag 'tenant'")],
+)
+def test_grouping_by_a_tag_that_no_selected_turn_has_says_so(ledger, by, note):
+    add(ledger, turn("2026-03-01", attributes={"tenant": "acme"}), turn("2026-03-09"))
+
+    assert note in harness("spend", "--since", "2026-03-05", "--by", by).stdout
+    assert "tag" not in harness("spend", "--since", "all", "--by", "tenant").stdout
+
+
 def test_a_turn_that_goes_round_in_circles_is_found():
     again = Reply(tools=[("echo", {"text": "a"})])
     varied = [Reply(tools=[("echo", {"text": text})]) for text in "abcde"]

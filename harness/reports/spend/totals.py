@@ -133,7 +133,7 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
             *_cost_notes(query, by, total),
             *_pruning_notes(by, total, pruned),
             *_score_notes(ledger, query, scores[()]),
-            *_key_notes(ledger, [*by, *query.where, *query.without]),
+            *(_key_notes(ledger, [*by, *query.where, *query.without]) or _empty_keys(by, groups, is_cut)),
         ],
         hints=[] if total.turns else _hints(ledger, query),
         pruned_turns=pruned,
@@ -278,6 +278,13 @@ def _key_notes(ledger: Ledger, keys: Sequence[str]) -> list[str]:
     both = sorted(set(keys) & set(KEYS) & set(ledger.tag_names()))
     twofold = "{} is the harness's own key here. For your tag of that name, say `tag:{}`."
     return [*unknown_keys(ledger, keys), *(say(twofold, key, key) for key in both)]
+
+
+def _empty_keys(by: Sequence[str], groups: Sequence[Group], is_cut: bool) -> list[str]:
+    """A note for each tag that the ledger has, but none of the selected turns."""
+    tags = [key for key in by if canonical(key) not in KEYS] if groups and not is_cut else []
+    empty = [tag.removeprefix("tag:") for tag in tags if not any(one.key[tag] for one in groups)]
+    return [f"No selected turn has the tag {tag!r}, though others do." for tag in empty]
 
 
 def _hints(ledger: Ledger, query: Query) -> list[str]:
