@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import structs
@@ -12,6 +13,8 @@ from harness.cost.cache.rules import FIVE_MINUTES, LOOKBACK, ONE_HOUR, Rules
 from harness.cost.cache.shapes import Conversations, Earlier
 
 _FOREVER = 10**10  # seconds
+
+_Cached = tuple[int, int, int]  # the tokens read, written, and written for an hour
 
 
 class Input(NamedTuple):
@@ -152,13 +155,18 @@ class _Prefixes:
 
     def at(self, point: Point) -> int:
         if point.section == MESSAGES:
-            return max(self.in_head, self.last - point.before)
-        tools = len(self._stops.head.tools)
-        return max(tools, self.in_head - point.before) if point.section == SYSTEM else tools
+            first, number = self.in_head, self.last - point.before
+        else:
+            first = len(self._stops.head.tools)
+            number = self.in_head - point.before if point.section == SYSTEM else first
+        return number if number > first else first
 
 
 class _Cache:
-    """A provider's cache. In a `timeless` one, an entry can be read at once and for ever."""
+    """A provider's cache. In a `timeless` one, an entry can be read at once and for ever.
+
+    It runs for each request under each change, so it avoids `max`, which is slow for two numbers.
+    """
 
     def __init__(self, timeless: bool) -> None:
         self._timeless = timeless
@@ -166,47 +174,53 @@ class _Cache:
 
     def at_points(
         self, step: ReplayStep, prefixes: _Prefixes, points: Sequence[Point], rules: Rules
-    ) -> Input:
+    ) -> _Cached:
         """Reads the longest entry near a point, and writes one at each point."""
         read = cached = for_an_hour = 0
-        ends = []
+        ends, lifetime = [], rules.lifetime_seconds or FIVE_MINUTES
         for point in points:
             number = prefixes.at(point)
             if (tokens := prefixes.tokens(number)) >= rules.minimum:
-                ends.append((number, point.seconds or rules.lifetime_seconds or FIVE_MINUTES))
-                cached = max(cached, tokens)
-                for_an_hour = max(for_an_hour, tokens) if point.seconds == ONE_HOUR else for_an_hour
+                ends.append((number, point.seconds or lifetime))
+                if tokens > cached:
+                    cached = tokens
+                if point.seconds == ONE_HOUR and tokens > for_an_hour:
+                    for_an_hour = tokens
         for number, seconds in sorted(ends, reverse=True):
             if (hit := self._find(step, prefixes, number, number - LOOKBACK)) is not None:
                 read = prefixes.tokens(hit)
                 ends.append((hit, seconds))
                 break
-        for number, seconds in ends:
-            self._keep(step, prefixes.id(number), seconds)
-        return Input(0, read, cached - read, max(0, for_an_hour - read))
+        self._keep(step, prefixes, ends)
+        return read, cached - read, for_an_hour - read if for_an_hour > read else 0
 
-    def by_itself(self, step: ReplayStep, prefixes: _Prefixes, rules: Rules) -> Input:
+    def by_itself(self, step: ReplayStep, prefixes: _Prefixes, rules: Rules) -> _Cached:
         """Reads the longest prefix that it has, and keeps every prefix, or else the whole request."""
         hit, tokens = self._find(step, prefixes, prefixes.last, -1), prefixes.tokens(prefixes.last)
         read = 0 if hit is None else prefixes.tokens(hit)
         read = read - read % rules.step if read >= rules.minimum else 0
         every = {*range(prefixes.in_head + 1), *range(hit or 0, prefixes.last + 1)}
-        for number in {hit or prefixes.last, prefixes.last} if rules.whole_requests else every:
-            self._keep(step, prefixes.id(number), rules.lifetime_seconds or FIVE_MINUTES)
-        return Input(0, read, tokens - read if tokens >= rules.minimum else 0)
+        kept = {hit or prefixes.last, prefixes.last} if rules.whole_requests else every
+        self._keep(step, prefixes, zip(kept, repeat(rules.lifetime_seconds or FIVE_MINUTES)))
+        return read, tokens - read if tokens >= rules.minimum else 0, 0
 
     def _find(self, step: ReplayStep, prefixes: _Prefixes, longest: int, too_short: int) -> int | None:
         now = step.request.call.start_ns
-        for number in range(longest, max(-1, too_short), -1):
+        for number in range(longest, too_short if too_short >= 0 else -1, -1):
             if (entry := self._entries.get(prefixes.id(number))) and entry[0] <= now <= entry[1]:
                 return number
         return None
 
-    def _keep(self, step: ReplayStep, prefix: int, seconds: int) -> None:
-        now, entry = step.request.call.start_ns, self._entries.get(prefix)
-        readable = entry[0] if entry and now <= entry[1] else step.readable_ns
-        readable, seconds = (0, _FOREVER) if self._timeless else (readable, seconds)
-        self._entries[prefix] = readable, now + seconds * 10**9
+    def _keep(self, step: ReplayStep, prefixes: _Prefixes, ends: Iterable[tuple[int, int]]) -> None:
+        """Keeps each numbered prefix for its seconds."""
+        now, entries = step.request.call.start_ns, self._entries
+        for number, seconds in ends:
+            entry = entries.get(prefix := prefixes.id(number))
+            if self._timeless:
+                entries[prefix] = 0, now + _FOREVER * 10**9
+            else:
+                readable = entry[0] if entry and now <= entry[1] else step.readable_ns
+                entries[prefix] = readable, now + seconds * 10**9
 
 
 def replay(
@@ -228,9 +242,9 @@ def replay(
         start = history.length - request.history.length if change.window is None else reshaper.start(history)
         prefixes = _Prefixes(stops, history, reshaper.totals(history, step.head), start)
         if rules and rules.automatic:
-            _, read, written, written_1h = cache.by_itself(step, prefixes, rules)
+            read, written, written_1h = cache.by_itself(step, prefixes, rules)
         elif rules and points:
-            _, read, written, written_1h = cache.at_points(step, prefixes, points, rules)
+            read, written, written_1h = cache.at_points(step, prefixes, points, rules)
         else:
             read = written = written_1h = 0
         if step.read_from_outside and rules and not (target and rules.whole_requests):
