@@ -64,7 +64,8 @@ def tool_report(toolbox: Toolbox, turns: Iterable[Turn] = (), questions: Sequenc
 
 
 def _took(toolbox: Toolbox, turn: Turn) -> bool:
-    return turn.agent == toolbox.agent and toolbox.node in (None, turn.node)
+    """Whether the turn is this agent's. One with no name is recorded under its node's."""
+    return turn.agent in (toolbox.agent, toolbox.node) and toolbox.node in (None, turn.node)
 
 
 def _without_sub_agents(turn: Turn) -> Turn:

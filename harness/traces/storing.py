@@ -115,7 +115,8 @@ class TurnStore:
                 data[key] = [parts[part].data for part in sorted(parts)]
             else:
                 loose += [LinePart(*key, line.part, line.parts, line.data) for line in parts.values()]
-        data |= self.ledger.keep_parts(loose)  # the rest may come with another batch, or another import
+        if loose:  # the rest may come with another batch, or another import
+            data |= self.ledger.keep_parts(loose)
         return [(next(iter(parts.values())), data.get(key)) for key, parts in records.items()]
 
     def _receive(self, arrivals: list[Arrival], result: Stored) -> list[RecordDamage]:
