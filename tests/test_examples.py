@@ -2,6 +2,7 @@ import socket
 import threading
 
 import httpx
+import pytest
 import uvicorn
 
 from examples import existing_agent, graph, web_service
@@ -9,6 +10,8 @@ from harness import Harness
 from harness.testing import ScriptedModel
 from tests.command_line import harness_json
 from tests.observed import use
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_existing_agent():

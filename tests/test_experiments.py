@@ -14,6 +14,8 @@ from harness.testing import Reply, ScriptedModel
 from shop_tools.help.recall import questions
 from tests.command_line import harness, harness_json
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "experiments"
 PAGE = (FOLDER / "README.md").read_text(encoding="utf-8")

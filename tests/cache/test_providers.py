@@ -15,6 +15,8 @@ from tests.clients import anthropic, bedrock, openai
 from tests.local_model import local_model
 from tests.providers import anthropic_stream, provider_server
 
+pytestmark = pytest.mark.slow
+
 PROMPT = prose(1000, "system")
 
 

@@ -31,6 +31,8 @@ from tests.providers import (
     provider_server,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", PRICED)
 def test_the_cost_is_the_bill_and_survives_export_and_import(seen, name, tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from harness.testing import Reply, ScriptedModel
 from shop_tools import create_agent
 from tests.command_line import harness, harness_json
 
+pytestmark = pytest.mark.slow
+
 REFUND_PLEASE = "Please refund $20 for order O-5001."
 ORDERS_PLEASE = "I'm C-1001. What are my orders?"
 APPROVAL = "This cannot be undone. Refund $20.00 for order O-5001, whose total is $58.00?"

@@ -3,6 +3,8 @@ import pytest
 from benchmarks.sources import measure
 from tests.local_model import local_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("case", "source"),

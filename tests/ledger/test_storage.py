@@ -14,6 +14,8 @@ from tests.command_line import harness, harness_json
 from tests.conftest import ROOT
 from tests.stored import store
 
+pytestmark = pytest.mark.slow
+
 WRITER = """
 import sys
 from harness import Harness

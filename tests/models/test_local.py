@@ -11,6 +11,8 @@ from harness.models import local
 from harness.models.identity import identify
 from tests.local_model import local_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model():

@@ -16,6 +16,8 @@ from shop_tools import lookup_customer
 from tests import providers
 from tests.providers import provider_server
 
+pytestmark = pytest.mark.slow
+
 OPENAI_USAGE = {"prompt_tokens": 12, "completion_tokens": 3}
 WIRE = {
     "bedrock": (providers.bedrock_stream, {"inputTokens": 12, "outputTokens": 3}),

@@ -6,6 +6,8 @@ from shop_tools import create_agent
 from tests.local_model import local_model
 from tests.shop.talk import blocks, results
 
+pytestmark = pytest.mark.slow
+
 
 def ask(question, **options):
     agent = create_agent(local_model(), callback_handler=None, **options)

@@ -9,6 +9,8 @@ from tests.collector import attributes, grpc_collector, http_collector
 from tests.command_line import harness
 from tests.observed import agent_with, use
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def collector(monkeypatch):

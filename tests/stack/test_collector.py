@@ -15,6 +15,8 @@ from tests.stack.manual import COLLECTOR_ADDITIONS, addition
 from tests.stack.servers import CLIENT, ROOT, eventually, get, run
 from tests.traces.traces import stored_turns
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def collector(tmp_path, jaeger):

@@ -18,6 +18,8 @@ from tests.stack.servers import (
     get,
 )
 
+pytestmark = pytest.mark.slow
+
 MISSES = {"Cost of cache misses", "Tokens missed", "Calls that missed"}
 scraped_only = pytest.mark.parametrize("stack", ["scraped"], indirect=True)
 

@@ -5,6 +5,8 @@ import pytest
 from tests.stack.grafana import filled, panel
 from tests.stack.servers import ROOT, program, read_yaml, run, write_yaml
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / "dashboards/prometheus"
 LEDGER, SERVICE, PUSHER = "harness-ledger", "harness-services", "shop"
 

@@ -9,6 +9,8 @@ import pytest
 from harness.ledger import Ledger
 from tests.stack.servers import HARNESS, free_addresses, get, missing, program, run, serving
 
+pytestmark = pytest.mark.slow
+
 CHAT = "chat global.anthropic.claude-sonnet-5"
 
 

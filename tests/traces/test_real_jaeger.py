@@ -8,6 +8,8 @@ from tests.stack.servers import eventually
 from tests.traces.test_round_trip import busy_turn
 from tests.traces.traces import stored_turns
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stack(tmp_path):

@@ -10,6 +10,8 @@ from harness.records import Usage
 from tests.command_line import harness, harness_json
 from tests.traces.traces import one_turn, request, saved, span, stored_totals, stored_turns, tokens
 
+pytestmark = pytest.mark.slow
+
 RECORDINGS = Path(__file__).parents[3] / "shared" / "recordings"
 
 TRACED = """
