@@ -134,14 +134,21 @@ def choose(ledger: Ledger, name: str | None, filters: Filters) -> tuple[Query, l
     return query, notes
 
 
+def usual_mode(ledger: Ledger, query: Query) -> Mode:
+    """The mode for a query that names none: live, unless it selects only turns of another."""
+    modes: tuple[Mode, ...] = get_args(Mode)
+    return next((mode for mode in modes if ledger.count_turns(replace(query, mode=mode))), "live")
+
+
 def in_one_mode(ledger: Ledger, query: Query) -> tuple[Query, list[str]]:
-    """The query in its own mode, or else live if it has such turns, and a note on each mode left out."""
+    """The query in its own mode or else the usual one, and a note on each mode left out."""
     if query.mode or query.run_id:
         return query, []
-    counts = {mode: ledger.count_turns(replace(query, mode=mode)) for mode in get_args(Mode)}
-    chosen, *others = [mode for mode, count in counts.items() if count] or ["live"]
+    chosen = usual_mode(ledger, query)
     notes: list[str] = [
-        say("`--mode {}` has {}.", mode, plural(counts[mode], "more turn")) for mode in others
+        say("`--mode {}` has {}.", mode, plural(count, "more turn"))
+        for mode in get_args(Mode)
+        if mode != chosen and (count := ledger.count_turns(replace(query, mode=mode)))
     ]
     return replace(query, mode=chosen), notes
 

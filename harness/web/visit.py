@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from harness.errors import HarnessError
 from harness.ledger import Ledger, Query, RunSummary
-from harness.reports.filters import MODES, FilterError, Filters, default_start, in_one_mode
+from harness.reports.filters import MODES, FilterError, Filters, default_start, usual_mode
 from harness.reports.render.table import Table
 from harness.web.links import Links, Pager, Sorting, time_text
 from harness.web.rendering import render
@@ -105,8 +105,9 @@ class Visit:
 
     def usual_mode(self, query: Query) -> str:
         """Returns the mode that is shown for a query that names none."""
-        chosen = in_one_mode(self.ledger, query)[0].mode
-        return chosen or min(self.find_run(query.run_id or "").modes, default="live")
+        if query.run_id:
+            return min(self.find_run(query.run_id).modes, default="live")
+        return usual_mode(self.ledger, query)
 
     def _filters(self) -> Filters:
         """Reads the filters. The form's `key` and `value` add one more."""

@@ -146,7 +146,8 @@ class _Adviser:
 
     def large_results(self) -> Iterator[Finding]:
         by_tool: defaultdict[str, list[MessageBlock]] = defaultdict(list)
-        for block in search.results(self._steps):
+        results = list(search.results(self._steps))
+        for block in results:
             if block.tokens >= search.LARGE_RESULT_TOKENS:
                 by_tool[block.tool].append(block)
         sizes = Counter({tool: sum(block.tokens for block in large) for tool, large in by_tool.items()})
@@ -159,9 +160,8 @@ class _Adviser:
                     f"{wording.plural(len(resent), 'later cycle')}."
                 )
                 action = f"Return less from the tool, or cap its results at {change.cap_results:,} tokens."
-                found = self._finding(
-                    "large_result", evidence, change, action, f" {search.what_is_cut(self._steps, change)}"
-                )
+                cut = search.what_is_cut((block for block in results if block.tool == tool), change)
+                found = self._finding("large_result", evidence, change, action, f" {cut}")
                 yield from (replace(finding, tokens=sum(resent)) for finding in found)
 
     def _finding(

@@ -212,10 +212,10 @@ def cap_for(large: Sequence[MessageBlock]) -> int:
     return max(_SMALLEST_CAP, int(round(quarter, -2)))
 
 
-def what_is_cut(steps: Sequence[ReplayStep], change: Change) -> str:
+def what_is_cut(sent: Iterable[MessageBlock], change: Change) -> str:
     """How much of which results a cap cuts, as a sentence."""
     made, cut, characters, lost = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
-    for block in results(steps):
+    for block in sent:
         made[block.tool] += 1
         if share := change.cut_from(block):
             cut[block.tool] += 1

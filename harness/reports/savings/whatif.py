@@ -252,7 +252,7 @@ class _Study:
         elif change.cache in ("5m", "1h") and not after.read_tokens:
             yield "Nothing would be read: the prefix changes, expires or is too short to be cached."
         if change.cap_results:
-            yield search.what_is_cut(traffic.steps, change)
+            yield search.what_is_cut(search.results(traffic.steps), change)
         if expected := sorted(self._needed.intersection(change.without_tools)):
             yield f"A scenario's check expects {wording.some(expected)}, and would fail."
         if change.model:

@@ -83,7 +83,8 @@ def spend_change(
     else:
         name = f"label {', '.join(old.query.where['label'])}" if by_label else "the period before"
         unpriced = sorted({*old.unpriced(), *new.unpriced()})
-        telling = _telling_key(old, new, but=["label"] if by_label else [])
+        fixed = [key for key, values in after.where.items() if len(values) == 1]
+        telling = _telling_key(old, new, but=[*fixed, *["label"] * by_label])
         shown, like = asked or telling or ["agent", "model"], []
         # One agent's model may have no price while the others' have.
         for tried in dict.fromkeys([*asked, *telling, *(["agent"] if unpriced else [])]):
