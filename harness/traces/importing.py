@@ -21,7 +21,7 @@ from harness.traces.documents import Document, LogReader
 from harness.traces.formats import SPAN_MARKS, read_span
 from harness.traces.sources import LogSource
 from harness.traces.spans import InputSpan
-from harness.traces.storing import HELPERS, HelperPool, LinesOutcome, Stored, TurnStore
+from harness.traces.storing import HELPERS, HelperPool, ImportTally, LinesOutcome, TurnStore
 from harness.traces.tree import Node, node_of, skipped_usages, stored_nodes
 from harness.traces.turns import new_turns
 
@@ -34,7 +34,7 @@ _BATCHES_ALONE = 2  # a smaller import is done before helpers would have started
 
 
 @dataclass
-class Imported(Stored):
+class Imported(ImportTally):
     """What an import has done so far."""
 
     found_any: bool = False  # whether the input had anything from an agent, new or not

@@ -27,7 +27,7 @@ _BATCH_BYTES = 16 * 2**20  # of unpacked records, which can be a thousand times 
 
 
 @dataclass
-class Stored:
+class ImportTally:
     """What became of some turns and scores."""
 
     runs: dict[str, RunSummary] = field(default_factory=dict)  # the new turns, by run id
@@ -45,7 +45,7 @@ class Stored:
         by_run = groupby(turns, key=lambda pair: pair[0])
         self.add_runs(RunSummary(run=run).plus(turn for _, turn in pairs) for run, pairs in by_run)
 
-    def add(self, other: "Stored") -> None:
+    def add(self, other: "ImportTally") -> None:
         self.add_runs(other.runs.values())
         self.known_turns += other.known_turns
         self.scores += other.scores
@@ -57,7 +57,7 @@ class RecordDamage(NamedTuple):
     reason: str
 
 
-LinesOutcome = tuple[Stored, list[RecordDamage]]
+LinesOutcome = tuple[ImportTally, list[RecordDamage]]
 
 
 class TurnStore:
@@ -70,7 +70,7 @@ class TurnStore:
     def labelled(self, run: Run) -> Run:
         return replace(run, label=self.label) if self.label else run
 
-    def filled_in(self, turn: Turn, result: Stored) -> Turn:
+    def filled_in(self, turn: Turn, result: ImportTally) -> Turn:
         """The turn with the user's prices in place of its unknown costs. `result` notes those that remain."""
         if self._own_prices and any(map(_lacks_price, turn.calls())):
             priced = {call.span_id: call for call in repriced(turn, self._own_prices).calls()}
@@ -82,7 +82,7 @@ class TurnStore:
 
     def store_lines(self, batch: Sequence[lines.LedgerLine]) -> LinesOutcome:
         """Stores the records. One that is damaged or not whole counts as lost until it comes."""
-        result, damage = Stored(), list[RecordDamage]()
+        result, damage = ImportTally(), list[RecordDamage]()
         arrivals, size = [], 0
         for line, data in self._joined(batch):
             time_ns = line.time_ms * 10**6
@@ -119,7 +119,7 @@ class TurnStore:
             data |= self.ledger.keep_parts(loose)
         return [(next(iter(parts.values())), data.get(key)) for key, parts in records.items()]
 
-    def _receive(self, arrivals: list[Arrival], result: Stored) -> list[RecordDamage]:
+    def _receive(self, arrivals: list[Arrival], result: ImportTally) -> list[RecordDamage]:
         refused: list[Exception] = []
         added = self.ledger.receive(arrivals, on_bad=refused.append) if arrivals else []
         result.add_turns(added)

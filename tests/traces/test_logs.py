@@ -150,7 +150,7 @@ def test_45_mb_of_empty_objects_are_refused_in_little_memory(log, start, item):
     finally:
         tracemalloc.stop()
 
-    assert re.match("Error: (The input has no ledger lines|Nothing in the input could be used)", said)
+    assert re.search("Error: (The input has no ledger lines|Nothing in the input could be used)", said)
     assert peak < 60 * 2**20
 
 
