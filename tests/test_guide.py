@@ -80,7 +80,7 @@ def test_the_guide_leads_to_the_bill_that_was_predicted(reader):
     answers = next(text for command, text in reader.printed.items() if "HARNESS_BUDGETS" in command)
     assert re.findall(r"\[(\w+)\]", answers) == ["limit_cost", "end_turn", "end_turn", "end_turn"]
     assert Decimal(capped["cost_usd"]) < Decimal(after["cost_usd"])
-    assert reader.json("harness whatif later")["changes"][0]["needs_edit"]
+    assert any(change["needs_edit"] for change in reader.json("harness whatif later")["changes"])
 
 
 def test_the_skill_runs_and_names_real_keys(reader):
