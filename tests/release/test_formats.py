@@ -48,6 +48,8 @@ def holds(current, released):
         return all(key in current and holds(current[key], value) for key, value in released.items())
     if isinstance(released, list):
         return len(current) == len(released) and all(map(holds, current, released))
+    if isinstance(released, float):  # Python 3.12 rounds sums differently
+        return current == pytest.approx(released, rel=1e-12, abs=0)
     return current == released
 
 
