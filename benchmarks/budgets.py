@@ -1,13 +1,11 @@
-"""Measures how far eight workers overshoot a budget, its memory, and its look-up on a large ledger.
+"""Measures how far eight workers overshoot a budget, and the memory that budgets take.
 
-    python -m benchmarks.budgets [--ledger LOCATION ...]
+    python -m benchmarks.budgets
 
-PostgreSQL comes from scripts/install-postgres. `python -m benchmarks.ledger` builds ledgers to look up in.
+PostgreSQL comes from scripts/install-postgres. `python -m benchmarks.ledger` times the look-up of a balance.
 """
 
-import argparse
 import multiprocessing
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -17,7 +15,7 @@ from strands import Agent
 
 from harness import Budget, Harness
 from harness._settings import ledger_path
-from harness.ledger import Account, Ledger, Query
+from harness.ledger import Ledger, Query
 from harness.records import Origin, Run
 from harness.sinks.budgets import Balances
 from harness.sinks.health import Health
@@ -39,6 +37,7 @@ def spend_until_stopped(url, call_seconds, ready):
 
 def overshoot(url, call_seconds):
     ledger, ready = Ledger(ledger_path(url)), multiprocessing.Barrier(WORKERS)
+    ledger.write([])  # a service's tables exist already
     workers = [
         multiprocessing.Process(target=spend_until_stopped, args=(url, call_seconds, ready))
         for _ in range(WORKERS)
@@ -63,24 +62,7 @@ def report_memory(folder):
     tracemalloc.stop()
 
 
-def report_look_ups(location):
-    ledger = Ledger(ledger_path(location))
-    (latest,) = ledger.list_turns(Query(), limit=1)
-    origin = Origin(run=RUN, agent="shop", user="u-42", attributes={"tenant": "t-7"})
-    for per, by in (("month", None), ("month", "tenant"), ("day", "user")):
-        account, seconds = Account.of(per, by, origin, latest.start_ns), []
-        for _ in range(200):
-            began = time.perf_counter()
-            ledger.balance(account)
-            seconds.append(time.perf_counter() - began)
-        print(f"{ledger.stored_turns():,} turns, {per} by {by}: {statistics.median(seconds) * 1000:.2f} ms")
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ledger", action="append", default=[], help="Time look-ups in this ledger")
-    for location in parser.parse_args().ledger:
-        report_look_ups(location)
     with tempfile.TemporaryDirectory() as folder, Postgres(folder) as server:
         for seconds in (0.1, 1):
             over = [overshoot(server.new_database("budgets"), seconds) for _ in range(3)]
