@@ -125,9 +125,10 @@ class Driving:
         }
         given = {name: limit for name, limit in limits.items() if limit}
         source = AgentSource(self.agent, self.options)
+        patchers = [patcher(flags) for flags in dict.fromkeys(self.changes)]
         return [
             Plan(
-                patches={flags: patcher(flags) for flags in self.changes},
+                patchers=patchers,
                 make_agent=source.maker(model, self.record, warn),
                 reuses_agent=not source.is_factory,
                 limits=given,

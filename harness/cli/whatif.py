@@ -1,10 +1,9 @@
 import shlex
 import time
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,8 +16,10 @@ from harness.errors import HarnessError
 from harness.ledger import Ledger, Query
 from harness.reports.filters import Filters, choose, default_start
 from harness.reports.savings import tables
-from harness.reports.savings.fixes import SetUp, fix_for
 from harness.reports.savings.whatif import what_if
+
+if TYPE_CHECKING:
+    from harness.scenarios.patching import Patcher
 
 _COUNT = click.IntRange(1, 10**9)
 
@@ -131,12 +132,10 @@ def _change(given: Mapping[str, Any]) -> Change:
     )
 
 
-def patcher(text: str) -> Callable[..., bool]:
-    """Reads options of `harness whatif`, and gives a function that runs their patch on a Strands agent.
+def patcher(text: str) -> "Patcher":
+    """Reads the text of `run --with`, which is options of `harness whatif`."""
+    from harness.scenarios.patching import Patcher  # it loads Strands
 
-    The function takes the agent and, if that is not `agent.name`, its name in the records. It says whether
-    the options are meant for that agent, and patches each agent once.
-    """
     parser = click.command(add_help_option=False)(_change_options(lambda **given: None))
     try:
         given = parser.make_context("--with", shlex.split(text)).params
@@ -150,29 +149,4 @@ def patcher(text: str) -> Callable[..., bool]:
         raise HarnessError(
             "--stable-system needs an edit by hand. Make it, and leave that option out of --with."
         )
-    patched: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def apply(agent: Any, name: str | None = None) -> bool:
-        if only not in (None, name or agent.name):
-            return False
-        if agent not in patched:
-            patched.add(agent)
-            if (fix := fix_for(change, _set_up_of(agent), only)).needs_edit:
-                raise HarnessError(f"{change.model} is another provider's. Give it to `harness run --model`.")
-            try:
-                exec(fix.patch, {"agent": agent})
-            except Exception as error:
-                raise HarnessError(
-                    f"The patch for {text!r} failed on {name or agent.name}: {error!r}"
-                ) from error
-        return True
-
-    return apply
-
-
-def _set_up_of(agent: Any) -> SetUp:
-    from harness.models.identity import identify  # it loads the price list
-
-    # Such settings and blocks are many, and each shows its lifetime as text.
-    model, settings = identify(agent.model), repr([agent.model.get_config(), agent.system_prompt_content])
-    return SetUp(model.provider, model.model, "'1h'" in settings or "'5m'" in settings)
+    return Patcher(text, change, only)

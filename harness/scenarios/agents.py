@@ -1,6 +1,7 @@
 """Makes the agent that `--agent module:name` names, on the model that `--model` names."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -42,13 +43,12 @@ class AgentSource:
         )
 
     def make(self, model: Model | None = None) -> Runnable:
-        """The agent with a fresh history, on `model` if one is given and otherwise on its own."""
+        """The agent, on `model` if one is given and otherwise on its own."""
         agent = self._call_factory(model) if self.is_factory else self._target
         if not isinstance(agent, Runnable):
             raise HarnessError(f"{self._name} returned a {type(agent).__name__}. Return an Agent.")
         if self._start and isinstance(agent, Agent):
             agent.model = self._start[0]
-            agent.load_snapshot(copy.deepcopy(self._start[1]))
         if model and not self._parameter and isinstance(agent, Agent):
             agent.model = model
         return agent
@@ -69,7 +69,14 @@ class AgentSource:
                 single.model = recorded(single.model)
             return agent
 
-        return set_up
+        # An agent that is already made is set up once, so that it keeps a model that a patch gave it.
+        once = functools.cache(set_up)
+        return set_up if self.is_factory else lambda: self._rewound(once())
+
+    def _rewound(self, agent: Runnable) -> Runnable:
+        if self._start and isinstance(agent, Agent):
+            agent.load_snapshot(copy.deepcopy(self._start[1]))
+        return agent
 
     def _choose(self, name: str | None, warn: Warn) -> tuple[Model | None, str | None]:
         """A model to put in place of the agent's own, or else the id to give its own."""

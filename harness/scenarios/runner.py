@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakSet
 
 import click
 from rich.console import Console
@@ -36,6 +37,7 @@ from harness.reports.selection import Selection
 from harness.reports.show.tables import cycles_table
 from harness.scenarios.agents import Runnable
 from harness.scenarios.checks import Answer, Expectation, problem
+from harness.scenarios.patching import Patcher
 from harness.scenarios.progress import CheckReport, Timeline
 from harness.scenarios.scenario import Conversation
 
@@ -52,8 +54,7 @@ class Plan:
     approve_all: bool = False
     can_ask: bool = False
     harness_options: Mapping[str, Any] = field(default_factory=dict)
-    # By the text of `--with`. Each takes an agent and its name, and says whether it is meant for that one.
-    patches: Mapping[str, Callable[[Agent, str], bool]] = field(default_factory=dict)
+    patchers: Sequence[Patcher] = ()
 
 
 class Runner:
@@ -72,15 +73,15 @@ class Runner:
         self._harness = Harness(
             label=label, log=environment("log") or "off", sinks=[self._timeline, self], **plan.harness_options
         ).attach_all()
-        self._harness._recorder.before_turn = self._patch  # which reaches a sub-agent that a tool makes
-        self._unused = set(plan.patches)
+        self._harness._recorder.before_turn = self._patch_or_warn  # it reaches a sub-agent that a tool makes
+        self._patched = {patcher: WeakSet[Agent]() for patcher in plan.patchers}
         self._run = Run(
             id=self._harness.run_id, label=label or environment("label"), started_ns=time.time_ns()
         )
 
     @property
     def failed(self) -> bool:
-        return bool(self._a_turn_failed or self._unused) or not self.checks.all_passed
+        return bool(self._a_turn_failed or self._patch_problems()) or not self.checks.all_passed
 
     @property
     def selection(self) -> Selection:
@@ -93,20 +94,25 @@ class Runner:
     def new_agent(self) -> Runnable:
         agent = self._plan.make_agent()
         if isinstance(agent, Agent):
-            for patch in self._plan.patches.values():  # a patch that cannot work is refused before any spend
-                patch(agent, agent.name)
+            self._patch(agent, agent.name)  # a patch that cannot work is refused before any spend
             self._require_a_price_for_the_budget(agent)
             agent.callback_handler = self._timeline.on_chunk
         return self._harness.attach(agent)
 
     def _patch(self, agent: Agent, name: str) -> None:
-        for flags, patch in self._plan.patches.items():
-            try:
-                if patch(agent, name):
-                    self._unused.discard(flags)
-            except HarnessError as error:
-                self._a_turn_failed = True
-                self._warn(str(error), "red")
+        for patcher, patched in self._patched.items():
+            if agent not in patched and patcher.apply(agent, name):
+                patched.add(agent)
+
+    def _patch_or_warn(self, agent: Agent, name: str) -> None:
+        try:
+            self._patch(agent, name)
+        except HarnessError as error:
+            self._a_turn_failed = True
+            self._warn(str(error), "red")
+
+    def _patch_problems(self) -> list[str]:
+        return [found for patcher in self._plan.patchers if (found := patcher.problem())]
 
     def _require_a_price_for_the_budget(self, agent: Agent) -> None:
         options = self._plan.harness_options
@@ -231,8 +237,8 @@ class Runner:
             yield
         finally:
             self._harness.close()
-            for flags in self._unused if self._turns else ():
-                self._warn(f"--with {flags!r} changed nothing, since no agent of that name ran.", "red")
+            for message in self._patch_problems() if self._turns else ():
+                self._warn(message, "red")
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 

@@ -136,9 +136,9 @@ def test_a_name_stays_text_in_a_patch(name):
 def test_run_with_changes_only_the_named_agent_though_the_model_is_shared():
     model = ScriptedModel([])
     desk, helper = Agent(model=model, name="desk"), Agent(model=model)
-    apply = patcher(f"--agent research --cache 1h --model {HAIKU}")
+    apply = patcher(f"--agent research --cache 1h --model {HAIKU}").apply
 
-    assert (apply(desk), apply(helper, "research")) == (False, True)
+    assert (apply(desk, "desk"), apply(helper, "research")) == (False, True)
     assert helper.model.config["cache_config"] == CacheConfig(ttl="1h")
     assert "cache_config" not in desk.model.config
     assert desk.model.config["model_id"] != helper.model.config["model_id"] == HAIKU
@@ -159,7 +159,7 @@ def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper():
 
     model = Wrapper(ScriptedModel([]))
     before, helper = dict(model.get_config()), Agent(model=model, name="research")
-    patcher(f"--agent research --cache 5m --model {HAIKU}")(helper)
+    patcher(f"--agent research --cache 5m --model {HAIKU}").apply(helper, "research")
 
     assert helper.model.get_config() == before | {"model_id": HAIKU, "cache_config": CacheConfig()}
     assert model.get_config() == before
@@ -169,7 +169,7 @@ def test_a_patch_for_one_agent_reaches_the_model_that_a_shared_router_picks(obse
     seen = observe(ledger=None)
     router = ModelRouter([ScriptedModel(["Yes.", "Yes."], model_id=SONNET), ScriptedModel([])])
     desk, helper = (Agent(model=router, name=name, hooks=[seen.harness]) for name in ("desk", "research"))
-    patcher(f"--agent research --model {HAIKU}")(helper)
+    patcher(f"--agent research --model {HAIKU}").apply(helper, "research")
     helper("Is it in stock?")
     desk("Is it in stock?")
     seen.harness.close()

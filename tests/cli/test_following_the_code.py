@@ -237,6 +237,28 @@ def test_with_reaches_only_the_named_sub_agent_that_a_tool_makes(run):
     )
 
 
+@pytest.mark.parametrize("agent", ["agent", "create"])
+def test_a_patch_for_one_agent_holds_in_every_conversation(run, agent):
+    run("one", "--with", f"--agent desk --model {OPUS}", agent=agent)
+
+    assert len(calls("one")) > 4
+    assert {call["model"] for call in calls("one")} == {OPUS}
+    assert harness_json("spend", "--where", "agent=researcher", "--where", f"model={SONNET}")["turns"] == 1
+
+
+@pytest.mark.parametrize("flags", ["--without-tool lokup", "--cap-results 50 --cap-tool lokup"])
+def test_a_change_to_a_tool_that_no_agent_has_proves_nothing(run, flags):
+    said = run("typo", "--with", flags, exit_code=1).stderr
+
+    assert "has a tool named 'lokup'. The tools are lookup, research." in said
+
+
+def test_a_tool_that_the_first_models_run_took_away_is_no_typing_error(run):
+    models = ("--model", f"bedrock:{SONNET}", "--model", f"bedrock:{OPUS}")
+
+    assert run("both", *models, "--with", "--without-tool lookup", agent="agent").stderr == ""
+
+
 def test_a_wrong_change_is_refused_before_any_turn(run):
     assert "--with '--cash 5m'" in run("a", "--with", "--cash 5m", exit_code=2).stderr
     assert harness_json("runs") == []

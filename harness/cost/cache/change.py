@@ -56,6 +56,11 @@ class Change:
     def __add__(self, other: "Change") -> "Change":
         return Change(**vars(self) | {name: value for name, value in vars(other).items() if value})
 
+    @property
+    def tools(self) -> set[str]:
+        """The names of the tools that it is about."""
+        return {*self.without_tools, *filter(None, [self.cap_tool])}
+
     def cut_from(self, block: MessageBlock) -> float:
         """The share of a result's text that the cap cuts."""
         if not (self.cap_results and block.characters) or self.cap_tool not in (None, block.tool):

@@ -175,7 +175,7 @@ class _Study:
         if not traffic.steps:
             return change
         names = {name for head in {step.head for step in traffic.steps} for name in head.tool_names}
-        for name in {*change.without_tools, *filter(None, [change.cap_tool])} - names:
+        for name in change.tools - names:
             known = f"Its tools are {wording.some(sorted(names), 20)}." if names else "It has no tools."
             raise HarnessError(f"No request of this selection has a tool named {name!r}. {known}")
         if change.cache == "1h" and not traffic.offers_an_hour(change.model):
