@@ -37,8 +37,8 @@ _ROUTES = (
     Route(re.compile(r"/(claude[^/]+):(?:rawPredict|streamRawPredict)$"), "anthropic"),
     Route(re.compile(r"/messages$"), "anthropic"),
     Route(re.compile(r"/(?:completions|responses|responses/compact)$"), "openai"),
-    Route(re.compile(r"(?<!/api)/embeddings$|/images/generations$|/audio/speech$"), "openai", False),
-    Route(re.compile(r"/v1/(?:images/edits|audio/trans(?:crip|la)tions)$"), "openai", False, "unknown"),
+    Route(re.compile(r"(?<!/api)/embeddings$|/images/(?:generations|edits|variations)$"), "openai", False),
+    Route(re.compile(r"/audio/(?:speech|transcriptions|translations)$|/videos$"), "openai", False),
 )
 _REQUEST_ID_HEADERS = ("x-amzn-requestid", "request-id", "x-request-id")
 _TIMED_OUT = (408, 504, 524)  # something in between gave up, and the model may have answered all the same
@@ -55,12 +55,14 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_naming = msgspec.json.Decoder(_Naming).decode
 
 
-def route_of(url: str, body: bytes) -> tuple[Route, str] | None:
+def route_of(url: str, body: bytes, user_agent: str) -> tuple[Route, str] | None:
     """The route and the model of a POST, or None if it is no request to a model."""
     path = unquote(urlsplit(url).path)
     for route in _ROUTES:
         if match := route.path.search(path):
             model = match[1] if match.lastindex else _named_in(body) or route.otherwise
+            if not model and route.maker == "openai" and "OpenAI/Python" in user_agent:
+                model = "unknown"  # a stored prompt, a default or an upload names it
             return (route._replace(answers=route.answers and "embed" not in model), model) if model else None
     return None
 

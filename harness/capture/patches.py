@@ -5,6 +5,7 @@ stays for the life of the process, as another library may have wrapped it since,
 while nobody watches.
 """
 
+import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterable
@@ -128,6 +129,8 @@ class _Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self
 
     def __reduce_ex__(self, protocol: object) -> Any:
+        if self.__module__ == "__main__" or "<locals>" in self.__qualname__:
+            return copy.copy, (self.__wrapped__,)  # another process cannot import it, so dill sends its code
         return self.__qualname__
 
 

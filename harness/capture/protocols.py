@@ -10,6 +10,8 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from harness.capture.bills import Bill, Json, converse_usage, count
+from harness.capture.exchange import cache_points
+from harness.cost.cache.rules import ONE_HOUR
 from harness.cost.price_list import VERTEX_GLOBAL, units_of
 from harness.models.identity import Identity
 from harness.records import Usage
@@ -66,6 +68,8 @@ def _by_protocol(messages: Sequence[Json], blank: Bill) -> list[Bill]:
                 return _converse(messages, blank)
             case {"choices": _} | {"object": "response" | "response.compaction"} | {"response": {"id": _}}:
                 return [_openai(messages, blank)]
+            case {"results": _} | {"outputText": _}:  # Titan Text, whose output only InvokeModel counts
+                break
             case {"data": _, "usage": {"prompt_tokens": tokens}} | {"inputTextTokenCount": tokens}:
                 return [
                     replace(blank, served_model=message.get("model")).with_units({"input_tokens": tokens})
@@ -214,7 +218,7 @@ def _openai(messages: Sequence[Json], blank: Bill) -> Bill:
     )
     if not usage:
         return bill
-    units = _chat_units(body) if "prompt_tokens" in usage else _responses_units(body)
+    units = _chat_units(body, blank) if "prompt_tokens" in usage else _responses_units(body)
     # xAI and Gemini leave reasoning out of the completion's tokens, and count it in the total.
     if (unlisted := count(usage.get("total_tokens")) - units["input_tokens"] - units["output_tokens"]) > 0:
         units["output_tokens"] += unlisted
@@ -223,7 +227,7 @@ def _openai(messages: Sequence[Json], blank: Bill) -> Bill:
     return bill.with_units(units)
 
 
-def _chat_units(body: Json) -> dict[str, Any]:
+def _chat_units(body: Json, blank: Bill) -> dict[str, Any]:
     usage = body["usage"]
     units = units_of(body, "openai", "chat")
     prompt, completion = (
@@ -233,11 +237,10 @@ def _chat_units(body: Json) -> dict[str, Any]:
     # DeepSeek's, Mistral's and Moonshot's names for cache reads.
     read = (usage.get(key) for key in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
     is_search_model = "-search-" in str(body.get("model"))  # its fee for each call is not in its usage
-    for_an_hour = (prompt.get("cache_creation_token_details") or {}).get("ephemeral_1h_input_tokens")
+    # LiteLLM's names for cache writes, which its proxy sends too.
+    written = units.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
     return units | {
-        # LiteLLM's names for cache writes, which its proxy sends too.
-        "cache_write_tokens": units.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
-        "cache_write_1h_tokens": for_an_hour,
+        **_write_units(written, prompt.get("cache_creation_token_details"), blank),
         "cache_read_tokens": units.get("cache_read_tokens") or next(filter(None, read), 0),
         "input_image_tokens": prompt.get("image_tokens"),
         "input_video_tokens": prompt.get("video_tokens"),
@@ -246,6 +249,17 @@ def _chat_units(body: Json) -> dict[str, Any]:
         "input_audio_seconds": usage.get("prompt_audio_seconds"),
         "web_searches": usage.get("num_search_queries") or is_search_model,
     }
+
+
+def _write_units(written: int | None, by_lifetime: Json | None, blank: Bill) -> dict[str, Any]:
+    """The cache writes. Where a gateway leaves out their lifetime, the request's cache points may tell it."""
+    units = {"cache_write_tokens": written}
+    if by_lifetime or not written:
+        return units | {"cache_write_1h_tokens": (by_lifetime or {}).get("ephemeral_1h_input_tokens")}
+    hourly = {point.seconds == ONE_HOUR for point in cache_points(blank) or ()}
+    if len(hourly) > 1:
+        return units | {"cache_writes_of_unknown_lifetime": written}  # it has no rate, so the cost is unknown
+    return units | {"cache_write_1h_tokens": written * any(hourly)}
 
 
 def _responses_units(body: Json) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -49,11 +50,13 @@ class Scope(NamedTuple):
 
 
 NOWHERE = Scope()
+# For code in a tool or a model that replaces OpenTelemetry's whole context, as to begin a trace of its own.
+_streams_scope = ContextVar("harness_streams_scope", default=NOWHERE)
 
 
 def current_scope(within: context.Context | None = None) -> Scope:
     scope = (context.get_current() if within is None else within).get(_SCOPE)
-    return scope if isinstance(scope, Scope) else NOWHERE
+    return scope if isinstance(scope, Scope) else _streams_scope.get()
 
 
 def enter(turn: OpenTurn) -> None:
@@ -129,10 +132,12 @@ class ScopedStream:
         return self
 
     async def __anext__(self) -> Any:
-        token = context.attach(self._inside)
+        token, spare = context.attach(self._inside), _streams_scope.set(current_scope(self._inside))
         try:
             return await self._events.__anext__()
         finally:
+            with suppress(ValueError):  # an abandoned stream may be closed from another task
+                _streams_scope.reset(spare)
             self._inside = context.get_current()  # with any span that the stream itself holds open
             context.detach(token)
 

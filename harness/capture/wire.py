@@ -5,7 +5,7 @@ for any other request, these wrappers only pass the call on.
 """
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -31,7 +31,7 @@ class _Hearing:
         self._unread: set[Callable[[], None]] = set()
 
     @classmethod
-    def of(cls, method: str, url: object, body: object, signature: object = "") -> "_Hearing | None":
+    def of(cls, method: str, url: object, body: object, headers: Mapping[str, object]) -> "_Hearing | None":
         recorder, scope = recording_scope()
         reply = scope.open_reply
         if recorder is None or not (reply or scope.turn) or method.upper() != "POST" or _sending.get():
@@ -39,10 +39,10 @@ class _Hearing:
         body = body.encode(errors="replace") if isinstance(body, str) else body
         if not isinstance(body, bytes):  # a file, which only its client may read
             body = b""
-        if not (found := route_of(str(url), body)):
+        if not (found := route_of(str(url), body, str(headers.get("User-Agent")))):
             return None
         route, model = found
-        region = match[1] if (match := _SIGNED_REGION.search(str(signature))) else None
+        region = match[1] if (match := _SIGNED_REGION.search(str(headers.get("Authorization")))) else None
         around = reply.identity if reply and route.answers else None
         identity = recorder.safely(identify_request, route.maker, model, str(url), region, around)
         if identity is None:
@@ -93,7 +93,7 @@ class _Hearing:
 
 def botocore_send(send: Callable[..., Any], _session: object, args: Any, kwargs: Any) -> Any:
     request = args[0] if args else kwargs["request"]
-    hearing = _Hearing.of(request.method, request.url, request.body, request.headers.get("Authorization"))
+    hearing = _Hearing.of(request.method, request.url, request.body, request.headers)
     if hearing is None:
         return send(*args, **kwargs)
     with hearing.sending():
@@ -164,7 +164,7 @@ def _hear_httpx(args: Any, kwargs: Any) -> _Hearing | None:
         body = request.content
     except RuntimeError:  # an upload, which is streamed
         body = b""
-    return _Hearing.of(request.method, request.url, body, request.headers.get("Authorization"))
+    return _Hearing.of(request.method, request.url, body, request.headers)
 
 
 def _httpx_answered(hearing: _Hearing, response: Any) -> bool:
@@ -180,7 +180,7 @@ async def aiohttp_request(
 ) -> Any:
     """Hears Gemini's client, which prefers aiohttp where that is installed."""
     is_gemini = len(args) == 2 and "enerateContent" in str(args[1])
-    if not (is_gemini and (hearing := _Hearing.of(args[0], args[1], b""))):
+    if not (is_gemini and (hearing := _Hearing.of(args[0], args[1], b"", {}))):
         return await send(*args, **kwargs)
     with hearing.sending():
         response = await send(*args, **kwargs)

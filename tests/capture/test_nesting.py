@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from opentelemetry import context
 from strands import ToolContext, hooks, tool
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.models.routing import ModelRouter
@@ -111,6 +112,21 @@ def test_attach_all_sees_an_agent_made_inside_a_tool_even_on_a_thread_pool(seen)
     assert seen.turn.totals.usage.input_tokens == 300
     assert len(tree(seen.spans())) == 1
     seen.balance()
+
+
+def test_a_sub_agent_that_is_given_a_trace_of_its_own_still_counts_for_its_tool(seen):
+    @tool
+    def delegate() -> str:
+        """Makes a helper."""
+        token = context.attach(context.Context())
+        try:
+            return str(helper("Found it")("Look"))
+        finally:
+            context.detach(token)
+
+    seen.agent(use("delegate"), "Done", tools=[delegate])("Hello")
+
+    assert seen.turn.totals.cost_usd == 2 * ONE_CALL + HAIKU_CALL
 
 
 async def test_a_timeout_inside_a_sub_agent_ends_both_turns(seen):

@@ -7,6 +7,7 @@ import pickle
 import re
 from unittest.mock import MagicMock, create_autospec
 
+import dill
 import httpx
 import pytest
 import wrapt
@@ -43,6 +44,14 @@ def test_patched_methods_can_be_copied_pickled_and_mocked():
     assert copy.deepcopy(model.stream).__self__ is not model
     with pytest.raises(TypeError, match="messages"):
         create_autospec(BedrockModel, instance=True).stream()
+
+
+def test_a_model_class_that_cannot_be_imported_can_be_sent_as_code():
+    class Local(ScriptedModel):
+        def summarize(self):
+            return "In short"
+
+    assert dill.loads(dill.dumps(Local))([]).summarize() == "In short"
 
 
 def traced(function):

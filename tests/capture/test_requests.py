@@ -287,6 +287,21 @@ def embed(_, server):
     return found.data[0].embedding == [0.5] and "Hi"
 
 
+def stored_prompt(_, server):
+    return openai_client(server).responses.create(prompt={"id": "pmpt_1"}, input="Hello").id == "r" and "Hi"
+
+
+def default_image(_, server):
+    return openai_client(server).images.generate(prompt="A cat").data[0].url
+
+
+def azure_transcription(_, server):
+    from openai import AzureOpenAI
+
+    client = AzureOpenAI(azure_endpoint=server.url, api_key="test", api_version="2024-10-21")
+    return client.audio.transcriptions.create(model="whisper", file=("a.wav", b"RIFF")).text
+
+
 def claude(_, server):
     from anthropic import Anthropic
 
@@ -309,6 +324,10 @@ EMBEDDED = {
     "model": "text-embedding-3-small",
     "usage": {"prompt_tokens": 1000},
 }
+RESPONDED = {
+    **{"id": "r", "object": "response", "model": "gpt-4o-mini", "output": []},
+    "usage": {"input_tokens": 1000, "output_tokens": 100},
+}
 GUARDED = {"action": "NONE", "assessments": [], "outputs": [{"text": "Hi"}], "usage": {"topicPolicyUnits": 2}}
 DIRECT = {
     "Converse": (converse, json_reply(converse_reply(**USAGE)), ON_SONNET),
@@ -321,6 +340,11 @@ DIRECT = {
         json_reply({"text": "Hi", "inputTextTokenCount": 1000}),
         Decimal("0.00002"),
     ),
+    "Titan Text": (
+        invoke("amazon.titan-text-express-v1"),
+        json_reply({"text": "Hi", "inputTextTokenCount": 104, "results": [{"tokenCount": 20}]}, **COUNTED),
+        Decimal("0.0000328"),
+    ),
     "an image": (invoke("amazon.nova-canvas-v1:0"), json_reply({"text": "Hi"}), None),
     "ApplyGuardrail": (guardrail, json_reply(GUARDED), Decimal("0.0003")),
     "OpenAI": (chat, openai_reply(text="Hi", usage=CHAT_USAGE, model="gpt-4o-mini"), Decimal("0.00021")),
@@ -330,6 +354,9 @@ DIRECT = {
         Decimal("0.00021"),
     ),
     "OpenAI's embeddings": (embed, json_reply(EMBEDDED), Decimal("0.00002")),
+    "OpenAI's stored prompt": (stored_prompt, json_reply(RESPONDED), Decimal("0.00021")),
+    "OpenAI's default image model": (default_image, json_reply({"data": [{"url": "Hi"}]}), None),
+    "Azure's transcription": (azure_transcription, json_reply({"text": "Hi"}), None),
     "Anthropic": (claude, CLAUDE, ON_SONNET),
 }
 
@@ -369,12 +396,12 @@ def test_a_tools_other_requests_are_not_model_calls(seen):
         @tool
         def send() -> int:
             """Posts to services that are no models."""
-            paths = "/orders", "/v1/messages", "/v1/messages/count_tokens"
+            paths = "/orders", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"
             return sum(httpx.post(server.url + path, json={"to": "Ada"}).status_code for path in paths)
 
         seen.agent(use("send"), "Done", tools=[send])("Hello")
 
-    assert (len(server.requests), seen.balance().calls) == (3, 2)
+    assert (len(server.requests), seen.balance().calls) == (4, 2)
 
 
 @pytest.mark.parametrize(
