@@ -237,6 +237,7 @@ class ModelCall(Step):
     unpriced: str | None = None  # why the cost is unknown although the usage is known
     cache_miss: CacheMiss | None = None
     shape: str = ""  # the sizes and fingerprints of the request's parts, for the cache model; never text
+    pinned: bool = False  # some of its messages are kept, however the history is trimmed
     replay: bool = False
     priced_as: str | None = None
     request_id: str | None = None

@@ -1,13 +1,15 @@
 """Attaches a harness: to one agent, graph or swarm, or to every one that is made."""
 
+from collections.abc import Callable
 from typing import Any
 
+from strands import Agent
 from strands.hooks import HookRegistry
 
 from harness.capture import patches
 from harness.capture.following import hooks_on
 from harness.capture.recorder import Recorder
-from harness.capture.watch import everywhere, kind_of
+from harness.capture.watch import driving, everywhere, kind_of
 from harness.errors import HarnessError
 
 
@@ -27,3 +29,10 @@ def attach(target: Any, recorder: Recorder) -> None:
 def attach_everywhere(recorder: Recorder) -> None:
     recorder.safely(patches.install, patches.ON_ATTACH + patches.ON_ATTACH_ALL, recorder.health.warn)
     everywhere.push(recorder)
+
+
+def take_over(recorder: Recorder, before_turn: Callable[[Agent, str], None]) -> None:
+    """Records every agent, also those that have a harness of their own, and tells of each before its turn."""
+    attach_everywhere(recorder)
+    recorder.before_turn = before_turn
+    driving.push(recorder)

@@ -36,6 +36,7 @@ class Invocation:
     blocked: bool = False
     last_reply: AfterModelCallEvent | None = None
     batch: dict[str, Any] = field(default_factory=dict)  # the tool uses of this cycle, by id
+    batch_started: set[tuple[str, int]] = field(default_factory=set)  # their ids and hashes
     batch_cancelled: bool = False
     had_background_tools: bool = False
     calls_made: Counter[int] = field(default_factory=Counter)  # by a hash of the tool and its arguments
@@ -141,7 +142,7 @@ class ModelCalls:
             self._sources = InputSources(known)
         sent = ModelInput(bill.identity.model, context.system_prompt, context.tool_specs, context.messages)
         call.split, turn.tool_specs = self._sources.split(sent, usage), self._sources.tool_specs
-        call.cache_points = cache_points(bill)
+        call.cache_points, call.pinned = cache_points(bill), _pins_messages(context.agent)
 
     def _version_of(self, model: str, context: InvokeModelContext) -> str:
         """A fingerprint of the system prompt, tools and model, which is the same in every process."""
@@ -173,6 +174,11 @@ class ModelCalls:
             self._recorded_message = context.messages[-1].get("tracking_id")
             found["input"] = content.json(messages)
         return found
+
+
+def _pins_messages(agent: Any) -> bool:
+    marks = (one["metadata"].get("custom", {}).get("pinned") for one in agent.messages if one.get("metadata"))
+    return bool(getattr(agent.conversation_manager, "pin_first", None)) or any(marks)
 
 
 def _output(content: Content, stop: ModelStopReason | None, error: BaseException | None) -> dict[str, str]:

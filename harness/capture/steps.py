@@ -70,6 +70,7 @@ class OpenCall(OpenStep):
         self.attempt = attempt  # None for a request that no hook announced
         self.split: Split | None = None
         self.cache_points: Sequence[Point] | None = None
+        self.pinned = False
         self.content: dict[str, str] = {}
 
     def close(
@@ -93,6 +94,7 @@ class OpenCall(OpenStep):
             region=identity.region,
             stated_cost_usd=bill.stated_cost_usd,
             charges=tuple(Charge(name, quantity) for name, quantity in bill.charges.items()),
+            pinned=self.pinned,
             replay=identity.replay,
             request_id=_text(bill.request_id),
             response_id=_text(bill.response_id),

@@ -38,11 +38,16 @@ class ToolCalls:
         invocation.last_reply = None
         uses = (block["toolUse"] for block in event.message["content"] if "toolUse" in block)
         invocation.batch = {name_text(use["toolUseId"]): dict(use) for use in uses}
+        invocation.batch_started.clear()
         invocation.batch_cancelled = bool(event.cancel) or event.agent.cancel_signal.is_set()
 
     def before(self, invocation: Invocation, event: hooks.BeforeToolCallEvent[Any]) -> None:
         turn, name = invocation.turn, event.tool_use["name"]
         call = hash((name, _arguments_text(event.tool_use["input"])))
+        if (use := (event.tool_use["toolUseId"], call)) in invocation.batch_started:
+            self.start(turn, event)  # a hook's retry, which the model did not ask for
+            return
+        invocation.batch_started.add(use)
         self.start(turn, event, repeated=call in invocation.calls_made)
         invocation.calls_made[call] += 1
         if stop := turn.recorder.limits.repeated_too_often(name_text(name), invocation.calls_made[call]):

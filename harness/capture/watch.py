@@ -22,6 +22,7 @@ FIRST, LAST = -math.inf, math.inf
 _UNNAMED = "Strands Agents"
 _NO_TAGS = Tags()
 everywhere = RecorderStack()  # the harnesses that called `attach_all`
+driving = RecorderStack()  # that of `harness run`, whose total must not depend on the application's own hooks
 
 
 def kind_of(target: object) -> str | None:
@@ -46,7 +47,7 @@ class Watch:
 
     def recorder(self) -> Recorder | None:
         """Who records the next turn: the harness attached last, else the parent's, else `attach_all`'s."""
-        if recorder := self.attached.latest():
+        if recorder := driving.latest() or self.attached.latest():
             return recorder
         if parent := self._parent().turn:
             return parent.recorder

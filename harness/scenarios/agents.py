@@ -1,6 +1,5 @@
 """Makes the agent that `--agent module:name` names, on the model that `--model` names."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -38,23 +37,21 @@ class AgentSource:
             raise HarnessError(f"{name} is already made, so it takes no --option. Name a factory instead.")
         self._target = target
         self._parameter = _model_parameter(target, self._options) if self.is_factory else None
-        self._start = (
-            (target.model, target.take_snapshot(preset="session")) if isinstance(target, Agent) else None
-        )
+        self._first_model = target.model if isinstance(target, Agent) else None
 
     def make(self, model: Model | None = None) -> Runnable:
         """The agent, on `model` if one is given and otherwise on its own."""
         agent = self._call_factory(model) if self.is_factory else self._target
         if not isinstance(agent, Runnable):
             raise HarnessError(f"{self._name} returned a {type(agent).__name__}. Return an Agent.")
-        if self._start and isinstance(agent, Agent):
-            agent.model = self._start[0]
+        if self._first_model and isinstance(agent, Agent):
+            agent.model = self._first_model
         if model and not self._parameter and isinstance(agent, Agent):
             agent.model = model
         return agent
 
     def maker(self, model_name: str | None, record: Path | None, warn: Warn) -> Callable[[], Runnable]:
-        """A function that gives the agent with a fresh history, on the named model."""
+        """A function that gives the agent, on the named model."""
         model, model_id = self._choose(model_name, warn)
         recorded = models.recorder(record) if record else None
         if model and recorded:  # a factory may give it to sub-agents too
@@ -70,13 +67,7 @@ class AgentSource:
             return agent
 
         # An agent that is already made is set up once, so that it keeps a model that a patch gave it.
-        once = functools.cache(set_up)
-        return set_up if self.is_factory else lambda: self._rewound(once())
-
-    def _rewound(self, agent: Runnable) -> Runnable:
-        if self._start and isinstance(agent, Agent):
-            agent.load_snapshot(copy.deepcopy(self._start[1]))
-        return agent
+        return set_up if self.is_factory else functools.cache(set_up)
 
     def _choose(self, name: str | None, warn: Warn) -> tuple[Model | None, str | None]:
         """A model to put in place of the agent's own, or else the id to give its own."""

@@ -9,14 +9,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import click
 from rich.console import Console
-from strands import Agent
+from strands import Agent, Snapshot
 from strands.agent import AgentResult
 from strands.interrupt import Interrupt
 from strands.multiagent import MultiAgentResult
@@ -24,6 +24,7 @@ from strands.multiagent import MultiAgentResult
 from harness import Harness
 from harness._settings import destination, environment, jaeger_link, ledger_path
 from harness._text import one_line, printable
+from harness.capture.attach import take_over
 from harness.cost.prices import Prices
 from harness.errors import HarnessError
 from harness.models import explain
@@ -72,8 +73,9 @@ class Runner:
         self._turns: list[Turn] = []
         self._harness = Harness(
             label=label, log=environment("log") or "off", sinks=[self._timeline, self], **plan.harness_options
-        ).attach_all()
-        self._harness._recorder.before_turn = self._patch_or_warn  # it reaches a sub-agent that a tool makes
+        )
+        take_over(self._harness._recorder, self._before_turn)
+        self._as_first_seen: WeakKeyDictionary[Agent, Snapshot] = WeakKeyDictionary()
         self._patched = {patcher: WeakSet[Agent]() for patcher in plan.patchers}
         self._run = Run(
             id=self._harness.run_id, label=label or environment("label"), started_ns=time.time_ns()
@@ -92,6 +94,7 @@ class Runner:
             self._turns.append(event.record)
 
     def new_agent(self) -> Runnable:
+        self._rewind()
         agent = self._plan.make_agent()
         if isinstance(agent, Agent):
             self._patch(agent, agent.name)  # a patch that cannot work is refused before any spend
@@ -104,7 +107,17 @@ class Runner:
             if agent not in patched and patcher.apply(agent, name):
                 patched.add(agent)
 
-    def _patch_or_warn(self, agent: Agent, name: str) -> None:
+    def _rewind(self) -> None:
+        """Takes back the history of each agent that outlives a conversation, such as one made on import."""
+        for agent, snapshot in list(self._as_first_seen.items()):
+            with suppress(RuntimeError):  # Strands refuses while the agent has tools in the background
+                agent.load_snapshot(snapshot)
+        self._as_first_seen.clear()
+
+    def _before_turn(self, agent: Agent, name: str) -> None:
+        """Meets every agent, also a graph's node and a sub-agent that a tool makes."""
+        if agent not in self._as_first_seen:
+            self._as_first_seen[agent] = agent.take_snapshot(preset="session")
         try:
             self._patch(agent, name)
         except HarnessError as error:
@@ -237,6 +250,7 @@ class Runner:
             yield
         finally:
             self._harness.close()
+            self._rewind()  # for the next model's run
             for message in self._patch_problems() if self._turns else ():
                 self._warn(message, "red")
             for number, handler in earlier.items():

@@ -1,6 +1,9 @@
 """A real MCP server on stdio, whose tool answers in many text blocks."""
 
-from mcp.server.mcpserver import MCPServer
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:  # its name in mcp 1, which the lowest dependencies bring
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
 server = MCPServer("catalogue")
 

@@ -86,6 +86,13 @@ def aliased(name, model):
     return OFF.but(model=PROFILE + name, prices={"aliases": {PROFILE + name: model}})
 
 
+class SetsHistoryLater(Service):
+    def made(self, *, messages, **arguments):
+        agent = super().made(**arguments)
+        agent.messages = messages
+        return agent
+
+
 def assert_delivers(service, fix, predicted=None):
     paid = cost(service.following(fix).run("changed"))
     allowed = 0.1 if "--window" in fix["flags"] else 0.05
@@ -151,6 +158,7 @@ MATRIX = {
     "steps, in a file session": (ON.but(session="file", turns=12), "--window 10 --trim-to 4"),
     "steps, in a snapshot session": (ON.but(session="snapshot", turns=12), "--window 10 --trim-to 4"),
     "steps, on the application's history": (ON.but(keeps_all=True, turns=12), "--window 12 --trim-to 4"),
+    "a window, on a history that is set later": (SetsHistoryLater(keeps_all=True, cache=None), "--window 4"),
     "a window and a context manager": (ON.but(options=lambda: {"context_manager": "auto"}), "--window 4"),
     "a cap": (ON.but(result_words=2000), "--cap-results 300"),
     "a cap on an error": (
@@ -191,6 +199,7 @@ MATRIX = {
     ),
     "Anthropic, off": (ANTHROPIC.but(cache="5m"), "--cache off"),
     "LiteLLM's proxy": (PROXY, "--cache 5m"),
+    "LiteLLM's proxy, for an hour": (PROXY.but(pauses=(420,)), "--cache 1h"),
     "OpenRouter": (PROXY.but(model="openrouter/anthropic/claude-sonnet-4.5"), "--cache 5m"),
     "OpenAI, long pauses": (GPT.but(pauses=(3000,)), "--model gpt-5 --cap-results 200"),
     "ten questions to GPT-5.6": (GPT.but(conversations=10, turns=1, requests=("",)), "--model gpt-5.6"),
@@ -341,3 +350,11 @@ def test_random_traffic(seed):
 
     assert set(reasons(service.run())) <= possible
     assert_delivers(service, harness_json("whatif", *flags)["changes"][0])
+
+
+def test_writes_of_two_lifetimes_that_a_gateway_adds_up_have_no_known_cost():
+    service = PROXY.but(turns=2)
+    service.run()
+    (change,) = harness_json("whatif", "--cache", "1h", "--cache-messages", "5m")["changes"]
+
+    assert service.following(change).run("changed")["missing"]["calls_without_price"]

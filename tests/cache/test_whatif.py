@@ -5,8 +5,10 @@ from dataclasses import replace
 from decimal import Decimal
 
 import pytest
-from strands import Agent
+from strands import Agent, tool
+from strands.agent import SlidingWindowConversationManager
 from strands.agent.conversation_manager import SummarizingConversationManager
+from strands.hooks import AfterToolCallEvent
 from strands.middleware import InvokeModelStage
 from strands.models import CacheConfig, Model, ModelRouter
 from strands.plugins import Plugin
@@ -79,6 +81,11 @@ def finding(shown, kind):
             "added to each request and then dropped",
         ),
         ({"options": SUMMARISING.options}, "--window 4", "summarised or edited"),
+        (
+            {"options": lambda: {"conversation_manager": SlidingWindowConversationManager(pin_first=2)}},
+            "--window 4",
+            "messages are pinned",
+        ),
         ({"model": PROFILE + "x", "cache": None}, "--cache 5m", "hides its model"),
         ({}, "--without-tool orders --without-tool stock", "these turns needed"),
         ({}, "--model google:gemini-2.5-pro", "does not say when its cache is read"),
@@ -91,6 +98,19 @@ def test_what_is_not_tested_is_not_predicted(set_up, flags, why):
     assert found["predicted_cost_usd"] is found["changes"][0]["saving_usd"] is None
     assert why in found["changes"][0]["not_predicted"]
     assert "not predicted, because" in harness("whatif", *flags.split()).output
+
+
+def test_the_applications_hooks_get_a_result_before_the_cap_does():
+    model, lengths = ScriptedModel([Reply(tools=[("rows", {})]), "Done"]), []
+    agent = Agent(model=model, tools=[tool(lambda: "x" * 900, name="rows")], callback_handler=None)
+    agent.add_hook(lambda event: lengths.append(len(event.result["content"][0]["text"])), AfterToolCallEvent)
+    patcher("--cap-results 10").apply(agent, "desk")
+    agent("Hello")
+
+    assert lengths == [900]
+    assert agent.messages[2]["content"][0]["toolResult"]["content"] == [
+        {"text": "x" * 40 + " [The rest was cut.]"}
+    ]
 
 
 def test_a_patch_keeps_the_agent_and_its_settings_and_can_run_twice():
@@ -144,20 +164,34 @@ def test_run_with_changes_only_the_named_agent_though_the_model_is_shared():
     assert desk.model.config["model_id"] != helper.model.config["model_id"] == HAIKU
 
 
-def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper():
-    class Wrapper(Model):
-        stream = structured_output = None
+class Wrapper(Model):
+    stream = structured_output = None
 
-        def __init__(self, wrapped):
-            self.wrapped = wrapped
+    def __init__(self, wrapped):
+        self.wrapped = wrapped
 
-        def get_config(self):
-            return self.wrapped.get_config()
+    def get_config(self):
+        return self.wrapped.get_config()
 
-        def update_config(self, **settings):
-            self.wrapped.update_config(**settings)
+    def update_config(self, **settings):
+        self.wrapped.update_config(**settings)
 
-    model = Wrapper(ScriptedModel([]))
+
+class Delegating(Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.wrapped, name)
+
+
+class Listing(Wrapper):
+    wrapped = property(lambda self: self.models[0])
+
+    def __init__(self, first):
+        self.models = [first]
+
+
+@pytest.mark.parametrize("wrapper", [Wrapper, Delegating, Listing])
+def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper(wrapper):
+    model = wrapper(ScriptedModel([]))
     before, helper = dict(model.get_config()), Agent(model=model, name="research")
     patcher(f"--agent research --cache 5m --model {HAIKU}").apply(helper, "research")
 

@@ -18,6 +18,7 @@ SONNET, OPUS = "global.anthropic.claude-sonnet-5", "global.anthropic.claude-opus
 APP = """
 from strands import Agent, tool
 from strands.models import BedrockModel, CacheConfig, Model
+from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
 from strands.multiagent import GraphBuilder
 
 RULES = " ".join(f"Rule {{n}} is to be kind to each customer." for n in range(200))
@@ -64,6 +65,33 @@ def graph():
     return builder.build()
 
 agent = create()
+ready_graph = graph()
+
+def hooked(hook, event_type=BeforeToolCallEvent):
+    desk = create()
+    desk.add_hook(hook, event_type)
+    return desk
+
+def waiting():
+    return hooked(lambda event: event.interrupt("approval"))
+
+def cancelling():
+    return hooked(lambda event: setattr(event, "cancel_tool", True))
+
+def blocked_graph():
+    builder = GraphBuilder()
+    builder.add_node(hooked(lambda event: setattr(event, "cancel", True), BeforeInvocationEvent), "desk")
+    return builder.build()
+
+def the_same_agent():
+    return agent
+
+def watched_graph():
+    from harness import Harness
+
+    builder, desk = GraphBuilder(), create()
+    builder.add_node(Harness(label="prod").attach(desk), "desk")
+    return builder.build()
 """
 CACHED = 'cache_config=CacheConfig(strategy="auto")'
 
@@ -210,6 +238,30 @@ def test_a_tool_that_now_always_raises_fails_the_gate(run):
     harness("compare", "raises", "raises", "works", "--fail-above", "50%")
 
 
+@pytest.mark.parametrize(
+    ("working", "broken", "why"),
+    [
+        ("create", "waiting", "1 turn of broken stopped to wait for a person"),
+        ("create", "cancelling", "every call of lookup fails"),
+        ("graph", "blocked_graph", "every call of desk fails"),
+    ],
+)
+def test_work_that_is_never_done_is_no_saving(run, working, broken, why):
+    Path("desk.yaml").write_text("- Please use lookup")
+    run("working", agent=working)
+    run("broken", agent=broken)
+
+    assert why in gate("working", "broken", passes=False).stderr
+
+
+def test_a_turn_that_was_approved_did_its_work(run):
+    Path("desk.yaml").write_text("- Please use lookup")
+    run("working")
+    run("approved", "--yes", agent="waiting")
+
+    gate("working", "approved", passes=True)
+
+
 def cached_by_agent(label):
     groups = harness_json("compare", label, "--by", "agent")["groups"][label]
     return {
@@ -225,6 +277,21 @@ def test_with_runs_the_patch_on_every_agent_and_pays_what_the_edit_does(run, age
 
     assert cached_by_agent("patched") == {"desk": True, "researcher": True}
     assert "patched costs the same as edited" in gate("edited", "patched", passes=True).stdout
+
+
+def test_a_node_with_a_harness_of_its_own_counts_in_the_run(run):
+    run("plain", agent="graph", settings="")
+    run("watched", agent="watched_graph", settings="")
+
+    assert "watched costs the same as plain" in gate("plain", "watched", passes=True).stdout
+
+
+@pytest.mark.parametrize(("ready", "fresh"), [("ready_graph", "graph"), ("the_same_agent", "create")])
+def test_an_agent_that_was_made_on_import_starts_each_conversation_afresh(run, ready, fresh):
+    run("fresh", "--repeat", "2", agent=fresh, settings="")
+    run("ready", "--repeat", "2", agent=ready, settings="")
+
+    assert "ready costs the same as fresh" in gate("fresh", "ready", passes=True).stdout
 
 
 def test_with_reaches_only_the_named_sub_agent_that_a_tool_makes(run):

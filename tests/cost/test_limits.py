@@ -3,6 +3,7 @@ from itertools import permutations
 
 from strands import tool
 from strands.agent.conversation_manager import SummarizingConversationManager
+from strands.hooks import AfterToolCallEvent
 from strands.multiagent import GraphBuilder
 from strands.types.exceptions import ContextWindowOverflowException
 
@@ -102,6 +103,15 @@ def test_a_limit_never_takes_the_place_of_a_summary(observe):
 
     assert agent("Hello").stop_reason == "limit_cost"
     assert "Gist" in str(agent.messages[0])
+
+
+def test_a_hooks_retries_are_no_repeats(observe):
+    seen = observe(max_repeats=2)
+    agent, retries = seen.agent(use("fail"), "Done"), [False, True, True]
+    agent.add_hook(lambda event: setattr(event, "retry", retries.pop()), AfterToolCallEvent)
+
+    assert agent("Hello").stop_reason == "end_turn"
+    assert [call.repeated for call in seen.tool_calls] == [False] * 3
 
 
 def test_max_repeats_ends_a_turn_at_the_call_too_many_whatever_the_order_of_arguments(observe):

@@ -9,6 +9,7 @@ import pytest
 from harness.ledger import Arrival, Ledger, LinePart, Query, merge, schema
 from harness.ledger.writes import read_counters
 from harness.records import Run, Score
+from tests.command_line import harness
 from tests.ledger.conftest import sqlite_only
 from tests.ledger.made import PROD, at, call, every_answer, traffic, turn
 
@@ -147,3 +148,14 @@ def test_absurd_line_numbers_leave_the_ledger_readable(ledger):
     )
 
     assert ledger.total(Query()).totals.lost_lines == ledger.find("last").totals.lost_lines > 2**63
+
+
+@sqlite_only
+def test_a_run_that_lacks_a_line_is_not_saved_as_a_baseline(ledger, tmp_path):
+    first, _, last = numbered([turn(f"2026-03-{day} 12:00") for day in (10, 11, 12)])
+    ledger.receive([first, last])
+
+    refused = harness("compare", "last", "--save-baseline", path := tmp_path / "base.json", exit_code=2)
+
+    assert "A baseline needs all the turns" in refused.stderr
+    assert not path.exists()

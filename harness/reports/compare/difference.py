@@ -1,7 +1,7 @@
 """One run against a baseline. Where part of a cost is unknown, so is the change, and tokens are compared."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
@@ -11,7 +11,7 @@ from harness.reports.change import CostChange
 from harness.reports.compare.alignment import Mean, by_repeat, is_blank
 from harness.reports.compare.checks import Rate, Standing
 from harness.reports.compare.noise import is_noise, welch_p_value
-from harness.reports.figures import Figures, calls_of, cost_order, in_dollars, totals_of
+from harness.reports.figures import Figures, calls_of, cost_order, in_dollars, is_fine, totals_of
 from harness.reports.money import PLACES, Money
 from harness.reports.render.wording import plural, some
 from harness.reports.savings.misses import MissSum
@@ -66,9 +66,28 @@ class Side:
 
     @property
     def tool_rates(self) -> dict[str, Rate]:
-        """How many calls of each tool worked, of those that ran to their end."""
-        counts = ((name, use.statuses) for name, use in self.selection.summary.tools.items())
-        return {name: Rate(ends["success"], ends["success"] + ends["error"]) for name, ends in counts}
+        """How many calls of each tool worked, of those that did not wait for a person."""
+        return {
+            name: Rate(use.statuses["success"], use.calls)
+            for name, use in self.selection.summary.tools.items()
+        }
+
+    @property
+    def inner_agent_rates(self) -> dict[str, Rate]:
+        """How many turns of each sub-agent and node had their answer."""
+        inner = [one for turn in self.selection.turns for one in turn.walk() if one is not turn]
+        answered = Counter(one.agent for one in inner if is_fine(one.stop_reason))
+        return {
+            name: Rate(answered[name], count) for name, count in Counter(one.agent for one in inner).items()
+        }
+
+    @property
+    def waiting_turns(self) -> int:
+        """The turns that asked a person, and were never resumed."""
+        turns = self.selection.turns
+        return sum(turn.stop_reason == "interrupt" for turn in turns) - sum(
+            bool(turn.resumes) for turn in turns
+        )
 
     @cached_property
     def blank_turns(self) -> int:
@@ -172,8 +191,14 @@ class Difference:
 
     @property
     def broken_tools(self) -> list[str]:
-        """The tools that worked in the baseline and now always fail. In traffic, by more than chance."""
-        old, new = self.before.tool_rates, self.after.tool_rates
+        return self._now_failing(self.before.tool_rates, self.after.tool_rates)
+
+    @property
+    def broken_agents(self) -> list[str]:
+        return self._now_failing(self.before.inner_agent_rates, self.after.inner_agent_rates)
+
+    def _now_failing(self, old: Mapping[str, Rate], new: Mapping[str, Rate]) -> list[str]:
+        """The names that worked in the baseline and now always fail. In traffic, by more than chance."""
         failing = (name for name in new if name in old and new[name].total and not new[name].passed)
         return [
             name for name in failing if (old[name].passed if self.paired else new[name].fell_from(old[name]))
@@ -188,10 +213,12 @@ class Difference:
         unread = before.figures.turns - len(before.selection.turns)  # any of those may be blank
         if self._rose(before.blank_turns + unread, after.blank_turns):
             reasons.append(f"{after.name} gave {plural(after.blank_turns, 'empty answer')}")
+        if self.paired and self._rose(before.waiting_turns, waiting := after.waiting_turns):
+            reasons.append(f"{plural(waiting, 'turn')} of {after.name} stopped to wait for a person")
         if self.missing_turns:
             reasons.append(f"{after.name} lacks {plural(self.missing_turns, 'turn')} that {before.name} has")
-        if tools := self.broken_tools:
-            reasons.append(f"every call of {some(tools)} fails in {after.name}, unlike in {before.name}")
+        if names := list(dict.fromkeys(self.broken_tools + self.broken_agents)):
+            reasons.append(f"every call of {some(names)} fails in {after.name}, unlike in {before.name}")
         return " and ".join(reasons) or None
 
     def _rose(self, old: int, new: int) -> bool:

@@ -85,6 +85,7 @@ def _difference(difference: Difference, headline: str) -> Document:
         "failed_turns": difference.after.figures.failed_turns,
         "empty_answers": difference.after.blank_turns,
         "broken_tools": difference.broken_tools,
+        "broken_agents": difference.broken_agents,
         "lost_checks": [_check_place(check) for check in difference.after.standing.lost],
         "flaky_checks": [_check_place(check) for check in difference.after.standing.having("flaky")],
         "cache_misses": [

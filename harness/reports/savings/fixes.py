@@ -23,13 +23,14 @@ from strands.middleware import InvokeModelStage
 from strands.models import Model
 
 def own_copy(model):  # Other agents may share it, or a model that it wraps.
-    model = copy.copy(model)
+    twin = object.__new__(type(model))
     for name, value in vars(model).items():
         if isinstance(value, Model):
-            setattr(model, name, own_copy(value))
-        elif name == "config":
-            model.config = copy.copy(value)
-    return model
+            value = own_copy(value)
+        elif isinstance(value, list | tuple) and any(isinstance(one, Model) for one in value):
+            value = [own_copy(one) if isinstance(one, Model) else one for one in value]
+        vars(twin)[name] = copy.copy(value) if name == "config" else value
+    return twin
 
 def use_copy(context, shared=agent.model):  # A router would still pick the shared one.
     return context.replace(model=context.agent.model) if context.model is shared else context
@@ -73,6 +74,7 @@ agent.add_middleware(InvokeModelStage.Input, mark_two_messages)"""
 
 # The manager itself stays, because a stored session refuses one of another class.
 _WINDOW = """from strands.agent import SlidingWindowConversationManager
+from strands.hooks import BeforeInvocationEvent
 
 def trim(agent, **kwargs):
     if len(agent.messages) > MOST:
@@ -82,6 +84,7 @@ def trim(agent, **kwargs):
         manager.removed_message_count += window.removed_message_count
 
 agent.conversation_manager.apply_management = trim
+agent.add_hook(lambda event: trim(event.agent), BeforeInvocationEvent)  # For a history that is set later.
 trim(agent)"""
 
 _WITHOUT_TOOLS = """from strands.middleware import InvokeModelStage
@@ -108,7 +111,7 @@ def cap_result(event):
         cut = {"text": text[:MOST] + " [The rest was cut.]"}
         event.result = {**event.result, "content": [cut, *media]}
 
-agent.add_hook(cap_result, AfterToolCallEvent)"""
+agent.add_hook(cap_result, AfterToolCallEvent, order=1000)  # Other hooks get the whole result."""
 
 
 class Edit(NamedTuple):

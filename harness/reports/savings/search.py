@@ -101,6 +101,8 @@ def doubt(traffic: Traffic, change: Change) -> str:
         return "its models need different patches. Choose one, with --agent NAME or --where model=ID"
     if (change.window or change.cap_results) and 50 * sum(step.is_rewritten for step in steps) > len(steps):
         return "the history is summarised or edited, at times that this change would move"
+    if change.window and any(call.pinned for call in traffic.calls):
+        return "some messages are pinned, and a window keeps those too"
     if target and target.rules and not target.rules.lifetime_seconds and traffic.outcome(change).read_tokens:
         return "that model's provider does not say when its cache is read" * (target.provider != "llamacpp")
     if change.cache in (None, "off"):
