@@ -97,8 +97,11 @@ class Recorder:
         except Exception as error:
             self.health.failed("prices", error)
             return Decimal(0)
-        if call.unpriced:
-            self.health.warn(call.unpriced if budgeted else self._unenforced(call.unpriced))
+        if call.unpriced and not budgeted:
+            self.health.warn(self._unenforced(call.unpriced))
+        elif call.unpriced:
+            alone = "Budgets count some calls in each process alone, and forget them at a restart. "
+            self.health.warn(alone * bool(self.open_tab) + call.unpriced)
         return budgeted
 
     def explain(self, call: ModelCall, origin: Origin, split: Split, points: Sequence[Point] | None) -> None:

@@ -79,7 +79,8 @@ def command(
         print_json(_document(result) | {"damaged_lines": reader.damaged_lines, "notes": notes})
     else:
         print_blocks(console(), [*_blocks(result), Notes(notes)])
-    click.get_current_context().exit(0 if result.agrees and not result.damaged_lines else 1)
+    is_proved = result.agrees and result.logged.calls and not result.damaged_lines
+    click.get_current_context().exit(0 if is_proved else 1)
 
 
 def _sentence(result: "Reconciliation") -> str:

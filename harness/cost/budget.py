@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from harness._numbers import parse_amount
 from harness._settings import environment
@@ -37,7 +37,7 @@ class Budget:
         HarnessError: If an argument cannot be used.
     """
 
-    amount: Dollars | Callable[[str], Dollars | None]
+    amount: Dollars | Callable[[Any], Dollars | None]
     _: KW_ONLY
     per: BudgetPeriod
     by: str | None = None
@@ -55,11 +55,13 @@ class Budget:
         if self.by is not None and not (isinstance(self.by, str) and self.by.strip()):
             raise HarnessError(f"A budget is by {self.by!r}. Give 'user' or one tag's name, or leave it out.")
         by = self.by and self.by.strip()
+        if by == "conversation":
+            raise HarnessError('A conversation is not a tag. Give per="conversation", and no `by`.')
         name = self.name or per + (f" by {by}" if by else "") + ("" if self.stop else " warn")
         for field, value in {"per": per, "by": by, "name": str(name)}.items():
             object.__setattr__(self, field, value)
 
-    def amount_for(self, key: str) -> Decimal | None:
+    def amount_for(self, key: object) -> Decimal | None:
         """The dollars that this user or tag value may spend, or None if it has no limit."""
         given = self.amount(key) if callable(self.amount) else self.amount
         if given is None:

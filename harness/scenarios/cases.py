@@ -109,7 +109,13 @@ def _evaluator_cell(evaluator: Value, warn: Warn) -> tuple[str, Value | None] | 
     if kind == "ToolCalled" and "tool_name" in fields:
         return "expected_tool", fields["tool_name"]
     if kind in types and isinstance(text := fields.get("value", evaluator).data, str):
-        return "__expected", Value(f"{types[kind]}: {text}", evaluator.where)
+        pattern = re.escape(text.strip())
+        by_case = {
+            ("Contains", "true"): f"regex: {pattern}",
+            ("StartsWith", "false"): f"regex: (?i)^{pattern}",
+        }
+        heeds_case = fields["case_sensitive"].text().lower() if "case_sensitive" in fields else ""
+        return "__expected", Value(by_case.get((kind, heeds_case), f"{types[kind]}: {text}"), evaluator.where)
     if kind == "Equals" and "value" not in fields:
         return "__expected", None
     warn(

@@ -197,8 +197,10 @@ class Tab:
     def _look_up_amounts(self) -> dict[Budget, Decimal]:
         amounts = {}
         for budget, account in self._accounts.items():
+            tag = budget.by != "user" and self._origin.attributes.get((budget.by or "").removeprefix("tag:"))
             try:
-                if (amount := budget.amount_for(account.key)) is not None:
+                # A number stays one, as the application's own table is likely to have it.
+                if (amount := budget.amount_for(tag if type(tag) is int else account.key)) is not None:
                     amounts[budget] = amount
             except Exception as error:
                 cause = error if isinstance(error, HarnessError) else f"it raised {type(error).__name__}."

@@ -133,7 +133,7 @@ def test_a_warning_budget_tells_once_at_80_and_100_percent_and_stops_nothing(obs
 
 
 def test_the_amount_can_be_looked_up_and_raised(observe):
-    plans = {"acorn": "0.1", "birch": 0.3, "barred": 0}
+    plans = {"acorn": "0.1", 7: 0.3, "barred": 0}
     harness = observe(budgets=[Budget(plans.get, per="month", by="tenant")]).harness
 
     assert [answered(harness, 4, tenant=name) for name in (*plans, "unlimited")] == [1, 3, 0, 4]
@@ -160,6 +160,16 @@ def test_a_model_with_no_price_gets_a_warning(observe, caplog):
     observe(budgets=[Budget(1, per="day")]).agent(model=ScriptedModel(["Done"], model_id="mystery"))("Hello")
 
     assert "cannot be enforced" in caplog.text
+
+
+def test_a_call_that_the_ledger_cannot_price_counts_here_alone_and_a_warning_says_so(observe, caplog):
+    seen = observe(budgets=[Budget("0.05", per="day")])
+    model = ScriptedModel([Reply("Done", usage=DIME)])
+    model.update_config(service_tier="unheard-of")
+    agent = seen.agent(model=model)
+
+    assert [agent("Hello").stop_reason for _ in range(2)] == ["end_turn", "limit_cost"]
+    assert "in each process alone" in caplog.text
 
 
 @pytest.mark.slow
@@ -272,6 +282,7 @@ def test_a_bad_variable_is_refused_at_the_start(monkeypatch, written, fix):
         (lambda: Budget(None, per="day"), "dollars above 0"),
         (lambda: Budget(5, per="daily"), "conversation, hour, day or month"),
         (lambda: Budget(5, per="day", by=["user", "tenant"]), "one tag's name"),
+        (lambda: Budget(5, per="day", by="conversation"), "not a tag"),
         (lambda: Harness(budgets="20 per day"), "list of Budget"),
         (lambda: Harness(budgets=20), "list of Budget"),
     ],

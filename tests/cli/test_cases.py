@@ -184,3 +184,19 @@ def test_a_spreadsheets_empty_columns_are_past_no_limit(tmp_path):
     padding = "," * 16_000
 
     assert read(tmp_path / "a.csv", f"question{padding}\nHi{padding}") == ({"Hi": {}}, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "heeds_case", "checks"),
+    [
+        ("Contains", True, {"matches": (re.compile("Lima"),)}),
+        ("Contains", False, {"contains": ("Lima",)}),
+        ("StartsWith", True, {"matches": (re.compile("^Lima"),)}),
+        ("StartsWith", False, {"matches": (re.compile("(?i)^Lima"),)}),
+    ],
+)
+def test_an_evaluator_keeps_what_it_says_about_case(tmp_path, kind, heeds_case, checks):
+    evaluator = {"evaluator_type": kind, "value": "Lima", "case_sensitive": heeds_case}
+    experiment = {"cases": [{"input": "Capital?"}], "evaluators": [evaluator]}
+
+    assert read(tmp_path / "a.json", json.dumps(experiment)) == ({"Capital?": checks}, [])

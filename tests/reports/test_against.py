@@ -260,6 +260,34 @@ def test_a_saved_report_catches_a_slow_rise(tmp_path, monkeypatch, encoding, by)
     assert "saved with other filters" in harness("spend", "--against", saved, "--where", "tenant=acme").stdout
 
 
+@pytest.mark.parametrize("by", [(), ("--by", "tenant")])
+def test_direct_tool_calls_are_no_turns_on_either_side_of_a_saved_report(tmp_path, by):
+    def add_asides(count):
+        aside = {"kind": "aside", "stop_reason": "outside_turn", "attributes": {"tenant": "acme"}}
+        turns = [replace(turn(time.time_ns() - 10**9, **aside), cycles=()) for _ in range(count)]
+        add(Ledger(default_ledger()), *turns)
+
+    traffic(NOW, 10)
+    add_asides(5)
+    (saved := tmp_path / "good.json").write_text(harness("spend", "--json", *by).stdout)
+    check = ("spend", "--against", saved, "--per-turn", "--fail-above", "15%", *by)
+    assert "is the same as for good.json" in harness(*check).stdout
+
+    traffic(NOW, 10, system=2000)
+    add_asides(30)
+    assert "rose 50%" in harness(*check, exit_code=1).stderr
+
+
+def test_a_saved_report_that_lacks_groups_says_so(tmp_path):
+    traffic(NOW, 2)
+    traffic(NOW, 1, "other")
+    (saved := tmp_path / "cut.json").write_text(
+        harness("spend", "--json", "--by", "tenant", "--limit", 1).stdout
+    )
+
+    assert "cut.json lacks some groups" in harness("spend", "--by", "tenant", "--against", saved).stdout
+
+
 def test_a_report_of_an_earlier_release_has_no_sources_and_still_gates(tmp_path):
     traffic(NOW, 10)
     report = {

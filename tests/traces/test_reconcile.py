@@ -200,6 +200,7 @@ def test_a_pruned_time_is_not_compared(ends):
     result = reconciled(ends, exit_code=0)
 
     assert (calls(result), result["pruned_calls"]) == ([1, 0, 0, 0], 1)
+    assert "Nothing could be compared" in reconciled(ends[1:], exit_code=1)["summary"]
 
 
 def test_since_and_until_choose_the_records(ends):

@@ -70,7 +70,7 @@ def spend_change(
     Of many groups it returns those that moved most, unless a check needs `every_group`.
     """
     old = before if isinstance(before, Saved) else Stored(ledger, before)
-    new = Stored(ledger, after, counts_asides=isinstance(old, Saved))
+    new = Stored(ledger, after)
     by_label = isinstance(old, Stored) and old.query.where.get("label") != after.where.get("label")
     asked = [key for key in by if key not in TIME_KEYS and not (by_label and key == "label")]
     if isinstance(old, Saved):

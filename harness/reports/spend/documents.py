@@ -19,7 +19,7 @@ from harness.reports.documents import Document
 from harness.reports.money import Money
 from harness.reports.sources import Source, Sources
 from harness.reports.spend.against import QUICK_TURNS, UNLIKE_KEYS, Move, SpendChange
-from harness.reports.spend.portions import Portion, Saved, Values, sources_by
+from harness.reports.spend.portions import Portion, Saved, Values, asides_by, sources_by
 from harness.reports.spend.totals import Projection, Spend
 
 _MOST_DOLLARS = 10**12
@@ -29,18 +29,21 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
 
 
 def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected: str) -> Document:
-    """The report, with the sources that a later `--against` needs. `selected` is the filters as typed."""
+    """The report, with all that a later `--against` needs. `selected` is the filters as typed."""
     are_like = all(canonical(key) not in (*UNLIKE_KEYS, *TIME_KEYS) for key in found.by)
     is_quick = found.total.turns <= QUICK_TURNS or ledger.is_summed(found.query, found.by)
     is_short = is_quick and len(found.groups) <= _GROUPS_WITH_SOURCES and not found.is_cut
     sources = sources_by(ledger, found.query, []) | (
         sources_by(ledger, found.query, found.by) if are_like and is_short else {}
     )
+    asides = asides_by(ledger, found.query, [])
+    asides |= asides_by(ledger, found.query, found.by) if asides else {}
 
     def figures(group: Group) -> Document:
         scores = {name: asdict(score) for name, score in found.scores_of(group).items()}
-        own = sources.get(tuple(group.key.values()))
-        return {**_figures(group), "scores": scores, **({"sources": _sources(own)} if own else {})}
+        values = tuple(group.key.values())
+        saved = {"sources": _sources(sources.get(values, {})), "asides": asides.get(values)}
+        return {**_figures(group), "scores": scores, **{name: one for name, one in saved.items() if one}}
 
     document = {
         "headline": found.headline,
@@ -133,6 +136,7 @@ class _SavedSource(msgspec.Struct):
 class _SavedGroup(msgspec.Struct, kw_only=True):
     key: dict[str, str | None] = {}
     turns: _Count
+    asides: _Count = 0
     usage: Usage | None
     cost_usd: Decimal | None
     missing: dict[str, _Count] = {}
@@ -151,7 +155,8 @@ class _SavedGroup(msgspec.Struct, kw_only=True):
             one.name: Source(one.tokens, Money(one.known_cost_usd), one.priced_tokens, one.list_cost_usd)
             for one in self.sources
         }
-        return Portion(Group(turns=self.turns, totals=totals), self.turns, self.turns, sources)
+        turns = max(0, self.turns - self.asides)
+        return Portion(Group(turns=self.turns, totals=totals), turns, turns, sources)
 
 
 class _SavedReport(_SavedGroup, kw_only=True):
@@ -185,6 +190,10 @@ def read_saved(path: Path, mode: Mode | None, selected: str) -> Saved:
     notes = []
     if whole.turns and not whole.sources:
         notes.append(f"{path.name} has no sources, so the causes are coarse. Save it again.")
+    if report.more_groups and groups:
+        notes.append(
+            f"{path.name} lacks some groups, so those are not compared. Save it with a larger --limit."
+        )
     if report.selected not in (None, selected):
         notes.append(f"{path.name} was saved with other filters: {report.selected or 'none'}.")
     return Saved(path.name, query, keys if groups else [], whole, portions, report.more_groups, notes)

@@ -75,24 +75,30 @@ def sources_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values
     return found
 
 
+def asides_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values, int]:
+    """How many of each group's turns are only spend outside any turn, unless the query chose by that."""
+    asides = query.having("stop_reason", _ASIDE)
+    if "stop_reason" in query.keys or not ledger.total(asides).turns:
+        return {}
+    return {tuple(one.key.values()): one.turns for one in ledger.spend(asides, keys, _GROUPS_COMPARED)}
+
+
 class Stored:
     """A side that the ledger adds up."""
 
-    def __init__(self, ledger: Ledger, query: Query, *, counts_asides: bool = False) -> None:
+    def __init__(self, ledger: Ledger, query: Query) -> None:
         self.ledger, self.query = ledger, query
         self._portions: dict[Values, dict[Values, Portion]] = {}
-        asides = query.having("stop_reason", _ASIDE)
-        has_asides = not (counts_asides or "stop_reason" in query.keys) and ledger.total(asides).turns
-        self._asides = asides if has_asides else None
+        self._asides = asides_by(ledger, query, [])
         self.whole = self.portions([]).get(()) or self.nothing([]) or Portion()
 
     def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
         if tuple(keys) not in self._portions:
             groups = self._groups(self.query, keys)
-            asides = self._groups(self._asides, keys) if self._asides else {}
+            asides = asides_by(self.ledger, self.query, keys) if keys and self._asides else self._asides
             pruned = self._pruned(keys, sum(one.turns for one in groups.values()))
             self._portions[tuple(keys)] = {
-                values: Portion(lacking(one, pruned), one.turns - asides.get(values, Group()).turns)
+                values: Portion(lacking(one, pruned), one.turns - asides.get(values, 0))
                 for values, one in groups.items()
             }
         return self._portions[tuple(keys)]
