@@ -38,7 +38,7 @@ _ROUTES = (
     Route(re.compile(r"/messages$"), "anthropic"),
     Route(re.compile(r"/(?:completions|responses|responses/compact)$"), "openai"),
     Route(re.compile(r"(?<!/api)/embeddings$|/images/(?:generations|edits|variations)$"), "openai", False),
-    Route(re.compile(r"/audio/(?:speech|transcriptions|translations)$|/videos$"), "openai", False),
+    Route(re.compile(r"/audio/(?:speech|transcriptions|translations)$|/v1/videos$"), "openai", False),
 )
 _REQUEST_ID_HEADERS = ("x-amzn-requestid", "request-id", "x-request-id")
 _TIMED_OUT = (408, 504, 524)  # something in between gave up, and the model may have answered all the same

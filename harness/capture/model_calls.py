@@ -36,7 +36,7 @@ class Invocation:
     blocked: bool = False
     last_reply: AfterModelCallEvent | None = None
     batch: dict[str, Any] = field(default_factory=dict)  # the tool uses of this cycle, by id
-    batch_started: set[tuple[str, int]] = field(default_factory=set)  # their ids and hashes
+    batch_started: set[int] = field(default_factory=set)  # by identity, as parallel ones may share an id
     batch_cancelled: bool = False
     had_background_tools: bool = False
     calls_made: Counter[int] = field(default_factory=Counter)  # by a hash of the tool and its arguments
@@ -177,8 +177,9 @@ class ModelCalls:
 
 
 def _pins_messages(agent: Any) -> bool:
-    marks = (one["metadata"].get("custom", {}).get("pinned") for one in agent.messages if one.get("metadata"))
-    return bool(getattr(agent.conversation_manager, "pin_first", None)) or any(marks)
+    marks = ((message.get("metadata") or {}).get("custom") or {} for message in agent.messages)
+    is_marked = any(mark.get("pinned") for mark in marks)
+    return is_marked or bool(getattr(agent.conversation_manager, "pin_first", None))
 
 
 def _output(content: Content, stop: ModelStopReason | None, error: BaseException | None) -> dict[str, str]:

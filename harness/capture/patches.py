@@ -7,6 +7,7 @@ while nobody watches.
 
 import copy
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -129,8 +130,9 @@ class _Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self
 
     def __reduce_ex__(self, protocol: object) -> Any:
-        if self.__module__ == "__main__" or "<locals>" in self.__qualname__:
-            return copy.copy, (self.__wrapped__,)  # another process cannot import it, so dill sends its code
+        # dill sends the code of what another process cannot import. pickle only ever sends a name.
+        if "dill" in sys.modules and (self.__module__ == "__main__" or "<locals>" in self.__qualname__):
+            return copy.copy, (self.__wrapped__,)
         return self.__qualname__
 
 

@@ -44,13 +44,13 @@ class ToolCalls:
     def before(self, invocation: Invocation, event: hooks.BeforeToolCallEvent[Any]) -> None:
         turn, name = invocation.turn, event.tool_use["name"]
         call = hash((name, _arguments_text(event.tool_use["input"])))
-        if (use := (event.tool_use["toolUseId"], call)) in invocation.batch_started:
+        if id(event.tool_use) in invocation.batch_started:
             self.start(turn, event)  # a hook's retry, which the model did not ask for
             return
-        invocation.batch_started.add(use)
+        invocation.batch_started.add(id(event.tool_use))
         self.start(turn, event, repeated=call in invocation.calls_made)
         invocation.calls_made[call] += 1
-        if stop := turn.recorder.limits.repeated_too_often(name_text(name), invocation.calls_made[call]):
+        if stop := turn.allowance.limits.repeated_too_often(name_text(name), invocation.calls_made[call]):
             turn.limit_reached, event.cancel_tool = stop, stop.sentence
 
     def start(self, turn: OpenTurn, event: hooks.BeforeToolCallEvent[Any], *, repeated: bool = False) -> None:

@@ -13,6 +13,7 @@ from harness.capture.measuring import Tags, clean_attributes, current_tags
 from harness.capture.recorder import Recorder, RecorderStack
 from harness.capture.scope import NOWHERE, Scope, current_scope, leave
 from harness.capture.turn import OpenTurn
+from harness.cost.limits import InnerAllowance, TurnLimits
 from harness.models.identity import Identity
 from harness.records import Origin, TurnKind
 
@@ -97,6 +98,8 @@ class Watch:
             parent_tool=scope.tool,
             start_ns=start_ns,
         )
+        if (own := self.attached.latest()) and own is not recorder and own.limits != TurnLimits():
+            turn.allowance = InnerAllowance(own.limits, turn.allowance)  # `harness run` must not lift them
         turn.node = name_text(self.node_of[1]) if self.node_of else None
         if kind != "aside":
             turn.resumes, self._paused = self._paused, None

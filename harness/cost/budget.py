@@ -27,7 +27,7 @@ class Budget:
 
     Args:
         amount: US dollars. Or a function that takes the user or the tag's value, and returns the dollars, or
-            None for no limit. It is called once in each turn.
+            None for no limit. It is called in each turn.
         per: "conversation", "hour", "day" or "month". Periods follow the calendar, in UTC.
         by: "user" or the name of a tag, to give each its own amount. By default the service shares one.
         stop: False only warns.

@@ -47,7 +47,7 @@ class Allowance:
     """Adds up what a turn spends with its sub-agents, and says when they may call no more models."""
 
     def __init__(self, limits: TurnLimits) -> None:
-        self._limits = limits
+        self.limits = limits
         self.open_tab: Callable[[], BudgetTab] | None = None
         self._tab: BudgetTab | None = None
         self._started = time.monotonic()
@@ -72,7 +72,7 @@ class Allowance:
 
     def stop(self) -> LimitStop | None:
         """The limit that forbids another model call, if any."""
-        most, longest = self._limits.max_cost_usd, self._limits.max_seconds
+        most, longest = self.limits.max_cost_usd, self.limits.max_seconds
         if most is not None and sum(self._in_flight.values(), self._spent) >= most:
             return LimitStop("limit_cost", f"the cost limit of ${most} was reached", "max_cost_usd")
         if self._tab and (budget := self._tab.exhausted()):
@@ -91,3 +91,31 @@ class Allowance:
     def _update_tab(self) -> None:
         if tab := self.tab():
             tab.update(sum(self._in_flight.values(), self._spent - self._settled))
+
+
+class InnerAllowance(Allowance):
+    """A sub-agent's own limits, within its parent's. The parent's keeps the tab."""
+
+    def __init__(self, limits: TurnLimits, outer: Allowance) -> None:
+        super().__init__(limits)
+        self._outer = outer
+
+    def tab(self) -> BudgetTab | None:
+        return self._outer.tab()
+
+    def reserve(self, caller: object, estimate: Decimal) -> None:
+        super().reserve(caller, estimate)
+        self._outer.reserve(caller, estimate)
+
+    def spend(self, cost_usd: Decimal, caller: object = None) -> None:
+        super().spend(cost_usd, caller)
+        self._outer.spend(cost_usd, caller)
+
+    def stop(self) -> LimitStop | None:
+        return super().stop() or self._outer.stop()
+
+    def settle(self) -> None:
+        self._outer.settle()
+
+    def _update_tab(self) -> None:
+        pass

@@ -19,7 +19,7 @@ from harness.reports.sources import OUTPUTS, Source, Sources
 if TYPE_CHECKING:
     from harness.reports.selection import Summary
 
-VOLUME, UNPRICED = "volume", "unpriced"
+VOLUME, UNPRICED, MISSING_TURNS = "volume", "unpriced", "missing_turns"
 _ROUNDING = Decimal("1e-9")
 _ONE = Decimal(1)
 
@@ -110,7 +110,12 @@ class CostChange:
         listed = [*priced[: len(priced) - len(smaller)], *(one for one in moved if one.name == UNPRICED)]
         known = "known " if self.causes and not self.comparable else ""
         cost_column = Column(f">{known}cost", f"{known.replace(' ', '_')}cost_usd")
-        headings = Column("cause", "cause"), Column(">tokens", "tokens", optional=True), cost_column, ""
+        headings = (
+            Column("cause", "cause"),
+            Column(">tokens", "tokens", optional=bool(self.causes)),
+            cost_column,
+            "",
+        )
         table = Table(headings, title=title, subjects=listed)
         for one in listed:
             name = Cell(one.title, link=Link("cache") if one.name == "caching" else None, name=one.name)

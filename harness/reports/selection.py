@@ -165,7 +165,8 @@ class Selection:
             turns.update({name for name, _ in parts})
             for name, part in parts:
                 totals[name] += part
-        return [Group(key={by: name}, turns=turns[name], totals=totals[name]) for name in totals]
+        lost = Totals(lost_lines=self.lost_lines)  # they may be any group's
+        return [Group(key={by: name}, turns=turns[name], totals=totals[name] + lost) for name in totals]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 import click
 from rich.console import Console
-from strands import Agent, Snapshot
+from strands import Agent
 from strands.agent import AgentResult
 from strands.interrupt import Interrupt
 from strands.multiagent import MultiAgentResult
@@ -38,6 +39,7 @@ from harness.reports.selection import Selection
 from harness.reports.show.tables import cycles_table
 from harness.scenarios.agents import Runnable
 from harness.scenarios.checks import Answer, Expectation, problem
+from harness.scenarios.histories import Histories
 from harness.scenarios.patching import Patcher
 from harness.scenarios.progress import CheckReport, Timeline
 from harness.scenarios.scenario import Conversation
@@ -75,7 +77,7 @@ class Runner:
             label=label, log=environment("log") or "off", sinks=[self._timeline, self], **plan.harness_options
         )
         take_over(self._harness._recorder, self._before_turn)
-        self._as_first_seen: WeakKeyDictionary[Agent, Snapshot] = WeakKeyDictionary()
+        self._histories = Histories(cache(lambda message: self._warn(message, "yellow")))  # each once
         self._patched = {patcher: WeakSet[Agent]() for patcher in plan.patchers}
         self._run = Run(
             id=self._harness.run_id, label=label or environment("label"), started_ns=time.time_ns()
@@ -94,8 +96,9 @@ class Runner:
             self._turns.append(event.record)
 
     def new_agent(self) -> Runnable:
-        self._rewind()
+        self._histories.rewind()
         agent = self._plan.make_agent()
+        self._histories.forget()
         if isinstance(agent, Agent):
             self._patch(agent, agent.name)  # a patch that cannot work is refused before any spend
             self._require_a_price_for_the_budget(agent)
@@ -107,17 +110,9 @@ class Runner:
             if agent not in patched and patcher.apply(agent, name):
                 patched.add(agent)
 
-    def _rewind(self) -> None:
-        """Takes back the history of each agent that outlives a conversation, such as one made on import."""
-        for agent, snapshot in list(self._as_first_seen.items()):
-            with suppress(RuntimeError):  # Strands refuses while the agent has tools in the background
-                agent.load_snapshot(snapshot)
-        self._as_first_seen.clear()
-
     def _before_turn(self, agent: Agent, name: str) -> None:
         """Meets every agent, also a graph's node and a sub-agent that a tool makes."""
-        if agent not in self._as_first_seen:
-            self._as_first_seen[agent] = agent.take_snapshot(preset="session")
+        self._histories.remember(agent)
         try:
             self._patch(agent, name)
         except HarnessError as error:
@@ -250,7 +245,7 @@ class Runner:
             yield
         finally:
             self._harness.close()
-            self._rewind()  # for the next model's run
+            self._histories.rewind()  # for the next model's run
             for message in self._patch_problems() if self._turns else ():
                 self._warn(message, "red")
             for number, handler in earlier.items():

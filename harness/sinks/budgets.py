@@ -197,15 +197,19 @@ class Tab:
     def _look_up_amounts(self) -> dict[Budget, Decimal]:
         amounts = {}
         for budget, account in self._accounts.items():
-            tag = budget.by != "user" and self._origin.attributes.get((budget.by or "").removeprefix("tag:"))
             try:
-                # A number stays one, as the application's own table is likely to have it.
-                if (amount := budget.amount_for(tag if type(tag) is int else account.key)) is not None:
+                if (amount := self._amount(budget, account)) is not None:
                     amounts[budget] = amount
             except Exception as error:
                 cause = error if isinstance(error, HarnessError) else f"it raised {type(error).__name__}."
                 self._book.health.warn(f"A turn goes on without the budget {budget.name!r}: {cause}")
         return amounts
+
+    def _amount(self, budget: Budget, account: Account) -> Decimal | None:
+        """A tag that is a whole number is tried as text and as a number, since a table may have either."""
+        amount = budget.amount_for(account.key)
+        tag = self._origin.attributes.get((budget.by or "").removeprefix("tag:"))
+        return budget.amount_for(tag) if amount is None and type(tag) is int else amount
 
     def _ask_ledger(self) -> None:
         for account, balance in self._balances.items():

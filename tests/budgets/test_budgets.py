@@ -137,7 +137,8 @@ def test_the_amount_can_be_looked_up_and_raised(observe):
     harness = observe(budgets=[Budget(plans.get, per="month", by="tenant")]).harness
 
     assert [answered(harness, 4, tenant=name) for name in (*plans, "unlimited")] == [1, 3, 0, 4]
-    plans["acorn"] = "0.3"
+    plans |= {"acorn": "0.3", "8": "0.1"}
+    assert answered(harness, 4, tenant=8) == 1
     assert answered(harness, 4, tenant="acorn") == 2
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from harness._settings import default_ledger
+from harness.ledger import Ledger, Query
 from tests.cache.bedrock import caching_bedrock
 from tests.command_line import harness, harness_json
 from tests.providers import openai_stream, provider_server
@@ -16,7 +18,9 @@ pytestmark = pytest.mark.slow
 
 SONNET, OPUS = "global.anthropic.claude-sonnet-5", "global.anthropic.claude-opus-4-8"
 APP = """
+import functools
 from strands import Agent, tool
+from strands.agent import NullConversationManager
 from strands.models import BedrockModel, CacheConfig, Model
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
 from strands.multiagent import GraphBuilder
@@ -82,6 +86,31 @@ def blocked_graph():
     builder = GraphBuilder()
     builder.add_node(hooked(lambda event: setattr(event, "cancel", True), BeforeInvocationEvent), "desk")
     return builder.build()
+
+def delegating_to(specialist):
+    ask = tool(lambda: specialist()("Please use lookup").stop_reason, name="research")
+    return Agent(own_model(), name="desk", tools=[ask])
+
+def limited():
+    from harness import Harness
+
+    hooks = [Harness(max_cost_usd="0.0001")]
+    return delegating_to(lambda: Agent(own_model(), name="researcher", tools=[lookup], hooks=hooks))
+
+@functools.cache
+def primed_once():
+    specialist = Agent(own_model(), name="researcher", tools=[lookup])
+    specialist("Learn this manual.")
+    return specialist
+
+def primed():
+    return delegating_to(primed_once)
+
+class Unstorable(NullConversationManager):
+    def get_state(self):
+        return dict()
+
+unstorable = Agent(own_model(), name="desk", conversation_manager=Unstorable())
 
 def the_same_agent():
     return agent
@@ -292,6 +321,24 @@ def test_an_agent_that_was_made_on_import_starts_each_conversation_afresh(run, r
     run("ready", "--repeat", "2", agent=ready, settings="")
 
     assert "ready costs the same as fresh" in gate("fresh", "ready", passes=True).stdout
+
+
+def test_a_sub_agent_keeps_the_limits_of_its_own_harness(run):
+    run("limited", agent="limited")
+
+    ((_, delegating),) = Ledger(default_ledger()).stream(Query().having("agent", "researcher"))
+    assert [turn.stop_reason for turn in delegating.walk()] == ["end_turn", "limit_cost"]
+
+
+def test_a_sub_agent_that_was_prepared_once_stays_prepared(run):
+    run("primed", "--repeat", "2", agent="primed")
+
+    assert sys.modules["desk_app"].primed_once().messages[0]["content"] == [{"text": "Learn this manual."}]
+
+
+def test_an_agent_that_cannot_be_reset_is_named_once_and_the_run_goes_on(run):
+    assert run("odd", agent="unstorable").stderr.count("desk cannot be reset") == 1
+    assert len(harness_json("show", "odd")["turns"]) == 4
 
 
 def test_with_reaches_only_the_named_sub_agent_that_a_tool_makes(run):

@@ -105,6 +105,12 @@ def test_a_limit_never_takes_the_place_of_a_summary(observe):
     assert "Gist" in str(agent.messages[0])
 
 
+def test_identical_calls_in_one_reply_are_repeats(observe):
+    agent = observe(max_repeats=2).agent(use("fail", "fail", "fail"), "Done")
+
+    assert agent("Hello").stop_reason == "limit_repeats"
+
+
 def test_a_hooks_retries_are_no_repeats(observe):
     seen = observe(max_repeats=2)
     agent, retries = seen.agent(use("fail"), "Done"), [False, True, True]

@@ -9,7 +9,7 @@ import pytest
 from harness.ledger import Arrival, Ledger, LinePart, Query, merge, schema
 from harness.ledger.writes import read_counters
 from harness.records import Run, Score
-from tests.command_line import harness
+from tests.command_line import harness, harness_json
 from tests.ledger.conftest import sqlite_only
 from tests.ledger.made import PROD, at, call, every_answer, traffic, turn
 
@@ -151,7 +151,7 @@ def test_absurd_line_numbers_leave_the_ledger_readable(ledger):
 
 
 @sqlite_only
-def test_a_run_that_lacks_a_line_is_not_saved_as_a_baseline(ledger, tmp_path):
+def test_a_run_that_lacks_a_line_has_no_exact_group_and_is_no_baseline(ledger, tmp_path):
     first, _, last = numbered([turn(f"2026-03-{day} 12:00") for day in (10, 11, 12)])
     ledger.receive([first, last])
 
@@ -159,3 +159,4 @@ def test_a_run_that_lacks_a_line_is_not_saved_as_a_baseline(ledger, tmp_path):
 
     assert "A baseline needs all the turns" in refused.stderr
     assert not path.exists()
+    assert "missing" in harness_json("compare", "last", "--by", "agent")["groups"]["prod"][0]

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from harness.ledger import Query, runs
+from harness.records import CacheMiss
+from harness.reports.savings.misses import misses_in
 from harness.reports.spend.totals import projection, spend
 from tests.command_line import harness, harness_json
-from tests.ledger.made import PROD, add, at, turn
+from tests.ledger.made import PROD, add, at, call, turn
 
 LAST_WEEK = ("spend", "--since", "2026-03-15", "--until", "2026-03-22", "--against", "previous")
 PRO = ("--where", "plan=pro")
@@ -28,6 +30,7 @@ def test_a_change_is_unknown_where_a_side_lacks_pruned_turns(ledger):
         "from ≥$0.000600 to $0.000900 against the period before; the change is unknown" in tagged["headline"]
     )
     assert (tagged["delta"]["cost_usd"], tagged["against"]["missing"]["pruned_turns"]) == (None, 3)
+    assert "the largest cause is turns that are pruned or lost" in tagged["headline"]
     (mover,) = harness_json(*LAST_WEEK, "--by", "plan")["movers"]
     assert mover["delta"]["cost_usd"] is None
 
@@ -82,3 +85,21 @@ def test_a_run_that_was_pruned_empty_and_goes_on_knows_what_it_lost(ledger, monk
     assert harness_json("spend", "--run", "prod")["missing"]["pruned_turns"] == 2
     with ledger.engine.reading() as db:
         assert db.run("SELECT count(*) FROM runs")[0][0] == 2
+
+
+def test_a_pruned_run_is_no_baseline_and_its_what_if_is_a_lower_bound(ledger, tmp_path):
+    falling_then_pruned(ledger)
+
+    refused = harness("compare", "prod", "--save-baseline", tmp_path / "base.json", exit_code=2)
+    assert "A baseline needs all the turns" in refused.stderr
+    assert harness_json("whatif", "--since", "2026-03-02", *PRO)["complete"] is False
+    assert harness_json("whatif", "--since", "2026-03-02")["complete"] is True
+
+
+def test_the_misses_of_pruned_turns_still_count(ledger):
+    add(
+        ledger, *(turn(f"2026-03-{day} 12:10", call(cache_miss=CacheMiss("expired", 40))) for day in (10, 13))
+    )
+    ledger.prune(before_ns=at("2026-03-12"))
+
+    assert [(one.reason, one.calls) for one in misses_in(ledger, Query()).sums] == [("expired", 2)]

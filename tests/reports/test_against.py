@@ -19,6 +19,7 @@ from tests.ledger.made import RATES, add, call, tool, turn
 AGAINST = ("spend", "--since", "1d", "--against", "previous")
 CREEP = (*AGAINST, "--per-turn", "--fail-above", "15%")
 LONG_AGO, BEFORE, NOW = 9, 1.5, 0.5
+ASIDE = {"kind": "aside", "stop_reason": "outside_turn", "attributes": {"tenant": "acme"}}
 
 
 def traffic(days_ago, count, tenant="acme", *, system=1000, results=0, cached=0, tools=(), **fields):
@@ -182,6 +183,29 @@ def test_a_tools_charge_is_a_cause_and_a_token_type(old_ledger):
     )
 
 
+def test_a_charge_stays_a_cause_beside_a_model_with_no_price(old_ledger):
+    for days_ago, fee in ((BEFORE, "0.01"), (NOW, "0.10")):
+        tools = [tool("read", charges=(Charge("textract", 1, Decimal(fee)),))]
+        traffic(days_ago, 9, tools=tools)
+        traffic(days_ago, 1, tools=tools, model="mine", rates=None)
+
+    assert causes(harness_json(*AGAINST)) == {"charge:textract": "0.9"}
+
+
+def test_direct_tool_calls_invent_no_saving_and_lower_no_mean(old_ledger):
+    traffic(BEFORE, 10)
+    traffic(NOW, 7)
+    traffic(NOW, 3, model="mine", rates=None)
+    for days_ago in (BEFORE, NOW):
+        start_ns, nothing = time.time_ns() - int(days_ago * DAY_NS), call(usage=Usage(), input_sources={})
+        add(Ledger(default_ledger()), *(turn(start_ns, nothing, **ASIDE) for _ in range(10)))
+
+    assert causes(harness_json(*AGAINST)) == {"unpriced": "-0.006"}
+    assert (
+        "$0.020000  $0.002000" in harness("spend", "--since", "2d", "--until", "1d", "--by", "label").stdout
+    )
+
+
 def test_losing_the_cache_fails_with_its_cause_and_more_turns_do_not(old_ledger):
     traffic(BEFORE, 10, cached=500)
     traffic(NOW, 30, cached=500)
@@ -263,8 +287,7 @@ def test_a_saved_report_catches_a_slow_rise(tmp_path, monkeypatch, encoding, by)
 @pytest.mark.parametrize("by", [(), ("--by", "tenant")])
 def test_direct_tool_calls_are_no_turns_on_either_side_of_a_saved_report(tmp_path, by):
     def add_asides(count):
-        aside = {"kind": "aside", "stop_reason": "outside_turn", "attributes": {"tenant": "acme"}}
-        turns = [replace(turn(time.time_ns() - 10**9, **aside), cycles=()) for _ in range(count)]
+        turns = [replace(turn(time.time_ns() - 10**9, **ASIDE), cycles=()) for _ in range(count)]
         add(Ledger(default_ledger()), *turns)
 
     traffic(NOW, 10)

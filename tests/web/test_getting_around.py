@@ -70,6 +70,12 @@ def test_a_phone_can_break_a_group_down(visit, service):
     assert "by=source" in follow(page.get_by_role("link", name="Break down").first).url
 
 
+def test_a_token_type_can_be_broken_down_again_and_again(visit, service):
+    page = visit("/spend?by=token_type")
+    for key in ("agent", "model"):
+        assert f"by={key}" in follow(page.get_by_role("link", name="Break down").first).url
+
+
 def test_going_back_from_a_comparison_keeps_the_ticks_and_their_button(visit):
     runs.simple("before"), runs.simple("after")
     page = visit()

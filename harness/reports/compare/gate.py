@@ -131,8 +131,10 @@ class _Baseline(_BaselineFormat):
 
 def baseline_text(selection: Selection) -> str:
     """The run as a file that is fit to commit: it has no text, user or tags but those of its scenario."""
-    if (totals := selection.summary.figures.totals).lost_lines or totals.pruned_turns:
-        raise HarnessError(f"A baseline needs all the turns of its run. {wording.missing(totals)}")
+    if selection.summary.totals.lost_lines or selection.pruned_turns:
+        raise HarnessError(
+            "A baseline needs all the turns of its run, and some are pruned or lost. Run it again."
+        )
 
     def anonymous(turn: Turn) -> Turn:
         kept = {key: value for key, value in turn.attributes.items() if key in (SCENARIO, REPEAT, OPENING)}

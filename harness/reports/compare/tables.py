@@ -142,6 +142,7 @@ def misses_table(comparison: Comparison) -> Table:
         if not comparison.in_dollars
         or any(cause.name == "caching" and cause.cost_usd for cause in one.change.causes)
     ]
+    title = "Behind the caching cause" if any(one.change.causes for one in differences) else "Cache misses"
     is_cut = most and any(one.cache_misses[most:] for one in differences)
     return Table.of(
         [(one.after.name, miss) for one in differences for miss in one.cache_misses[:most]],
@@ -153,7 +154,7 @@ def misses_table(comparison: Comparison) -> Table:
             ">cost": lambda row: Money.change(row[1].known_cost if row[1].complete else None),
             Column("most often", optional=True): lambda row: Cell(row[1].detail, "quiet"),
         },
-        title="Behind the caching cause" + (" (the largest reasons)" if is_cut else ""),
+        title=title + (" (the largest reasons)" if is_cut else ""),
     )
 
 

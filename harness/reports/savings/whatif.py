@@ -113,8 +113,9 @@ class _Study:
     """A selection, loaded to be replayed."""
 
     def __init__(self, ledger: Ledger, query: Query, prices: "Prices | None", most_turns: int) -> None:
-        whole = ledger.total(query)
-        self.count, self.totals = max(whole.turns, ledger.count_turns(query)), whole.totals
+        whole, held = ledger.total(query), ledger.count_turns(query)
+        self.count, self._summed_only = max(whole.turns, held), whole.turns > held
+        self.totals = replace(whole.totals, pruned_turns=ledger.pruned_turns(query))
         self.turns = [turn for _, turn in ledger.sample(query, most_turns)]
         self._priced_now = 0
         if prices and self.totals.calls_without_price and self.count == len(self.turns):
@@ -220,7 +221,10 @@ class _Study:
         if (predicted := traffic.predicted_usd(change)) is None:
             return None
         cost = self.cost_with(predicted - traffic.billed_usd)
-        return replace(cost, complete=True) if len(traffic.steps) == self.totals.calls else cost
+        is_all = len(traffic.steps) == self.totals.calls and not (
+            self.totals.lost_lines or self.totals.pruned_turns
+        )
+        return replace(cost, complete=True) if is_all else cost
 
     def _doubt(self, change: Change, traffic: Traffic) -> str:
         if not traffic.fits:
@@ -282,7 +286,8 @@ class _Study:
             yield (
                 f"This replays a sample of {len(self.turns):,} of the {self.count:,} turns, in whole "
                 "conversations, and scales the result to the whole bill."
-            )
+            ) + " Pruned turns are in the bill, but cannot be replayed." * self._summed_only
+        yield from wording.pruned(None if self.totals.pruned_turns else 0)
         if self._priced_now:
             calls = wording.plural(self._priced_now, "call")
             yield say("The prices file gives {} a price here. `harness reprice` stores it.", calls)

@@ -13,7 +13,7 @@ from statistics import median
 from harness.errors import HarnessError
 from harness.ledger import CHARGE_PREFIX, KEYS, TIME_KEYS, Group, Ledger, Query, canonical
 from harness.records import Totals
-from harness.reports.change import UNPRICED, VOLUME, Cause, CostChange, added, split
+from harness.reports.change import MISSING_TURNS, UNPRICED, VOLUME, Cause, CostChange, added, split
 from harness.reports.money import PLACES, Money
 from harness.reports.sources import Source, Sources
 from harness.reports.spend.portions import MOST_APART, Portion, Saved, Stored, Values
@@ -93,6 +93,8 @@ def spend_change(
 
     def move(key: Mapping[str, str], first: Portion, second: Portion, causes: Iterable[Cause]) -> Move:
         costs = [Money.of(side.totals, what_if=what_if) for side in (first, second)]
+        if (both := first.totals + second.totals).pruned_turns or both.lost_lines:
+            causes = (replace(one, name=MISSING_TURNS) if one.name == VOLUME else one for one in causes)
         found = sorted(added(causes), key=lambda cause: (cause.name != VOLUME, cause.name == UNPRICED))
         return Move(key, first, second, CostChange(costs[0], costs[1], found, all(c.complete for c in costs)))
 
@@ -256,9 +258,9 @@ def _causes(old: Portion, new: Portion, unpriced: Sequence[str]) -> list[Cause]:
     elif not is_partly_unpriced:
         return _per_turn(replace(old, priced_turns=old.turns), replace(new, priced_turns=new.turns))
     else:
-        found = (
-            _per_turn(_priced_part(old), _priced_part(new)) if old.priced_turns and new.priced_turns else []
-        )
+        both_priced = old.priced_turns and new.priced_turns
+        found = _per_turn(_priced_part(old), _priced_part(new)) if both_priced else []
+        found += _charges(old, new)
     rest = change - sum(cause.cost_usd for cause in found)
     return [*found, Cause(UNPRICED, rest, models=unpriced)] if is_partly_unpriced else found
 
@@ -268,6 +270,20 @@ def _priced_part(whole: Portion) -> Portion:
     sources = {name: one for name, one in whole.sources.items() if not name.startswith(CHARGE_PREFIX)}
     cost = sum((one.cost.known for one in sources.values()), Decimal(0))
     return replace(whole, group=Group(totals=Totals(known_cost=cost)), sources=sources)
+
+
+def _charges(old: Portion, new: Portion) -> list[Cause]:
+    """The causes of the change in what tools charged, over all the turns, priced or not."""
+    before, after = (
+        {name: one for name, one in side.sources.items() if name.startswith(CHARGE_PREFIX)}
+        for side in (old, new)
+    )
+    if not (before or after):
+        return []
+    was, now = (sum((one.cost.known for one in side.values()), Decimal(0)) for side in (before, after))
+    growth = Decimal(new.turns) / old.turns
+    volume = Cause(VOLUME, round(was * (growth - 1), PLACES))
+    return [volume, *split(before, after, now - was - volume.cost_usd, (growth, Decimal(1)))]
 
 
 def _per_turn(old: Portion, new: Portion) -> list[Cause]:

@@ -19,7 +19,7 @@ from harness.reports.documents import Document
 from harness.reports.money import Money
 from harness.reports.sources import Source, Sources
 from harness.reports.spend.against import QUICK_TURNS, UNLIKE_KEYS, Move, SpendChange
-from harness.reports.spend.portions import Portion, Saved, Values, asides_by, sources_by
+from harness.reports.spend.portions import Portion, Saved, Values, sources_by
 from harness.reports.spend.totals import Projection, Spend
 
 _MOST_DOLLARS = 10**12
@@ -36,13 +36,11 @@ def spend(ledger: Ledger, found: Spend, projection: Projection | None, selected:
     sources = sources_by(ledger, found.query, []) | (
         sources_by(ledger, found.query, found.by) if are_like and is_short else {}
     )
-    asides = asides_by(ledger, found.query, [])
-    asides |= asides_by(ledger, found.query, found.by) if asides else {}
 
     def figures(group: Group) -> Document:
         scores = {name: asdict(score) for name, score in found.scores_of(group).items()}
         values = tuple(group.key.values())
-        saved = {"sources": _sources(sources.get(values, {})), "asides": asides.get(values)}
+        saved = {"sources": _sources(sources.get(values, {})), "asides": found.asides.get(values)}
         return {**_figures(group), "scores": scores, **{name: one for name, one in saved.items() if one}}
 
     document = {

@@ -9,14 +9,13 @@ from harness.ledger import TOOLS_MODEL, Group, Ledger, Query
 from harness.records import Totals
 from harness.reports.render import wording
 from harness.reports.sources import Source, Sources
-from harness.reports.spend.totals import lacking
+from harness.reports.spend.totals import asides_by, lacking
 
 Values = tuple[str, ...]  # of some keys
 
 SLIGHT = 0.01  # the share of turns that may be pruned, or of calls that may be unknown, with only a note
 _GROUPS_COMPARED = 5000
 MOST_APART = 50  # groups whose causes are worked out one by one; the others are pooled
-_ASIDE = "outside_turn"  # the stop reason of spend outside any turn
 
 
 @dataclass(frozen=True)
@@ -75,27 +74,18 @@ def sources_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values
     return found
 
 
-def asides_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[Values, int]:
-    """How many of each group's turns are only spend outside any turn, unless the query chose by that."""
-    asides = query.having("stop_reason", _ASIDE)
-    if "stop_reason" in query.keys or not ledger.total(asides).turns:
-        return {}
-    return {tuple(one.key.values()): one.turns for one in ledger.spend(asides, keys, _GROUPS_COMPARED)}
-
-
 class Stored:
     """A side that the ledger adds up."""
 
     def __init__(self, ledger: Ledger, query: Query) -> None:
         self.ledger, self.query = ledger, query
         self._portions: dict[Values, dict[Values, Portion]] = {}
-        self._asides = asides_by(ledger, query, [])
         self.whole = self.portions([]).get(()) or self.nothing([]) or Portion()
 
     def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
         if tuple(keys) not in self._portions:
             groups = self._groups(self.query, keys)
-            asides = asides_by(self.ledger, self.query, keys) if keys and self._asides else self._asides
+            asides = asides_by(self.ledger, self.query, keys)
             pruned = self._pruned(keys, sum(one.turns for one in groups.values()))
             self._portions[tuple(keys)] = {
                 values: Portion(lacking(one, pruned), one.turns - asides.get(values, 0))
@@ -116,7 +106,9 @@ class Stored:
         query, priced = self.query, None
         if unpriced:
             left_out = [*query.without.get("model", ()), *unpriced]
-            priced = self._groups(query.excluding("model", *left_out, TOOLS_MODEL), keys)
+            on_priced = query.excluding("model", *left_out, TOOLS_MODEL)
+            asides, groups = asides_by(self.ledger, on_priced, keys), self._groups(on_priced, keys)
+            priced = {values: one.turns - asides.get(values, 0) for values, one in groups.items()}
             query = query.excluding("model", *left_out)
         if len(wanted) <= MOST_APART < len(self.portions(keys)):
             for key, values in zip(keys, zip(*wanted, strict=True), strict=False):
@@ -125,9 +117,7 @@ class Stored:
         return {
             values: replace(
                 one,
-                priced_turns=one.turns
-                if priced is None
-                else min(one.turns, priced.get(values, Group()).turns),
+                priced_turns=one.turns if priced is None else min(one.turns, priced.get(values, 0)),
                 sources=sources.get(values, {}),
             )
             for values, one in self.portions(keys).items()

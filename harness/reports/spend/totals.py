@@ -27,6 +27,7 @@ from harness.reports.render import wording
 DAY_NS = 86_400 * 10**9
 MODE_NAMES = {"live": "Live spend", "replay": "Replays", "what_if": "What-ifs"}
 PART_KEYS = ("source", "token_type")  # they split a call, so nearly every turn is in every group
+_ASIDE = "outside_turn"  # the stop reason of spend outside any turn
 # The longest span, in days, that each unit is used for.
 _UNITS = (("hour", 3), ("day", 93), ("week", 700))
 _STEPS = {"hour": timedelta(minutes=30), "day": timedelta(hours=12)}
@@ -56,6 +57,7 @@ class Spend:
     groups: Sequence[Group]  # in time order if a key is a time, and the costliest first within that
     is_cut: bool  # there are more groups, which the total includes
     scores: Mapping[tuple[str, ...], Mapping[str, ScoreSum]]  # by a group's key values; () for the total
+    asides: Mapping[tuple[str, ...], int]  # in the same way
     notes: Sequence[str]
     hints: Sequence[str]  # options that would find turns, if there are none
     pruned_turns: int  # at most how many the groups lack
@@ -70,7 +72,9 @@ class Spend:
         return Money.of(totals, what_if=self.what_if)
 
     def mean(self, group: Group) -> Money:
-        return Money.mean(group.totals, group.turns, what_if=self.what_if)
+        """The cost of a turn. Spend outside any turn is in the cost, and is no turn itself."""
+        turns = group.turns - self.asides.get(tuple(group.key.values()), 0)
+        return Money.mean(group.totals, turns or group.turns, what_if=self.what_if)
 
     def scores_of(self, group: Group) -> Mapping[str, ScoreSum]:
         return self.scores.get(tuple(group.key.values()), {})
@@ -128,6 +132,7 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         groups=groups,
         is_cut=is_cut,
         scores=scores,
+        asides=asides_by(ledger, query, []) | asides_by(ledger, query, by),
         notes=[
             *wording.marks([query.mode or ""], priced_as),
             *_cost_notes(query, by, total),
@@ -139,6 +144,16 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         pruned_turns=pruned,
         what_if=bool(priced_as),
     )
+
+
+def asides_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[tuple[str, ...], int]:
+    """How many of each group's turns are only spend outside any turn, unless the query chose by that."""
+    period = Query(since_ns=query.since_ns, until_ns=query.until_ns, mode=query.mode)
+    # Most ledgers have none, and the period's sums tell that without reading a turn.
+    if "stop_reason" in query.keys or not ledger.total(period.having("stop_reason", _ASIDE)).turns:
+        return {}
+    groups = ledger.spend(query.having("stop_reason", _ASIDE), keys)
+    return {tuple(one.key.values()): one.turns for one in groups}
 
 
 def projection(ledger: Ledger, by_day: Spend, now_ns: int) -> Projection | None:
