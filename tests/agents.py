@@ -18,6 +18,8 @@ second_fails = agent_with(model=ScriptedModel(itertools.cycle(["Hi", OSError("no
 @tool
 def hang() -> str:
     """Does not return."""
+    time.sleep(0.3)  # until the main thread waits: Python holds a signal that comes just before that
+    print("It hangs.", flush=True)
     time.sleep(600)
     return "late"
 

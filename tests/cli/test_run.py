@@ -144,7 +144,7 @@ def test_a_signal_keeps_the_unfinished_turn(number):
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
-        next(line for line in process.stdout if "before_tool" in line)
+        next(line for line in process.stdout if "It hangs." in line)
         process.send_signal(number)
         output, errors = process.communicate(timeout=60)
 
