@@ -8,6 +8,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from prometheus_client import generate_latest
@@ -82,6 +83,7 @@ async def take_turn(agent, prompt, how, when):
 
 @settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(steps, max_size=10), st.lists(steps, max_size=5), st.lists(endings, min_size=1, max_size=3))
+@pytest.mark.slow
 def test_the_books_balance_for_any_script(script, child_script, turn_endings):
     with tempfile.TemporaryDirectory() as folder:
         seen = Observed(Path(folder))
@@ -217,6 +219,7 @@ odd_config = st.fixed_dictionaries({}, optional={"model_id": odd_text, "params":
 
 @settings(max_examples=150, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(odd_replies, min_size=1, max_size=2), odd_config)
+@pytest.mark.slow
 def test_watched_and_unwatched_give_the_same_result_and_the_turn_is_stored(seen, replies, config):
     def outcome(hooks):
         agent = agent_with(model=Chunks(replies, config), hooks=hooks)

@@ -2,12 +2,14 @@
 
 import json
 
+import pytest
 from opentelemetry import baggage, context
 
 from tests.collector import http_collector
 from tests.command_line import harness_json
 
 
+@pytest.mark.slow
 def test_ten_thousand_harnesses_keep_threads_descriptors_and_memory_flat(python):
     program = """
         import gc, json, os, threading
