@@ -45,11 +45,12 @@ def command(
 
     LOGS are files, folders, - for standard input, s3://BUCKET/PREFIX or cloudwatch:GROUP. Only their period
     and regions are compared, and none of their text is kept. It exits with 1 if any call differs or is on
-    one side only, or if a record is damaged.
+    one side only, if a record is damaged, or if nothing could be compared.
     """
     from harness.cost.prices import Prices
     from harness.traces.documents import LogReader
-    from harness.traces.reconciling import LOG_MARKS, Reconciliation, logged_calls, reconcile
+    from harness.traces.invocation_logs import LOG_MARKS, logged_calls
+    from harness.traces.reconciling import Reconciliation, reconcile
     from harness.traces.sources import open_source
 
     since_ns, until_ns = read_since(since), parse_moment(until, "--until") if until else END_OF_TIME
