@@ -24,6 +24,7 @@ EventName = Literal[
     "turn_end",
 ]
 
+ASIDE = "outside_turn"  # the stop reason of spend outside any turn
 BASE_SOURCES = ("system", "tool_specs", "user", "assistant")
 MILLION = 1_000_000
 

@@ -15,9 +15,9 @@ from harness.capture.measuring import last_measured
 from harness.capture.recorder import Recorder
 from harness.capture.scope import current_scope
 from harness.capture.steps import OpenTool
-from harness.capture.turn import ASIDE, OpenTurn
+from harness.capture.turn import OpenTurn
 from harness.errors import HarnessError
-from harness.records import Score, Turn
+from harness.records import ASIDE, Score, Turn
 
 NO_TOOL = "(no tool)"
 _ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")

@@ -14,8 +14,8 @@ from harness._text import name_text
 from harness.capture.model_calls import Invocation
 from harness.capture.scope import Scope, ScopedStream
 from harness.capture.steps import OpenTool
-from harness.capture.turn import ASIDE, OpenTurn
-from harness.records import ToolStatus
+from harness.capture.turn import OpenTurn
+from harness.records import ASIDE, ToolStatus
 
 _PLAUSIBLE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
@@ -43,11 +43,11 @@ class ToolCalls:
 
     def before(self, invocation: Invocation, event: hooks.BeforeToolCallEvent[Any]) -> None:
         turn, name = invocation.turn, event.tool_use["name"]
-        call = hash((name, _arguments_text(event.tool_use["input"])))
         if id(event.tool_use) in invocation.batch_started:
             self.start(turn, event)  # a hook's retry, which the model did not ask for
             return
         invocation.batch_started.add(id(event.tool_use))
+        call = hash((name, _arguments_text(event.tool_use["input"])))
         self.start(turn, event, repeated=call in invocation.calls_made)
         invocation.calls_made[call] += 1
         if stop := turn.allowance.limits.repeated_too_often(name_text(name), invocation.calls_made[call]):

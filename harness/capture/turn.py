@@ -18,6 +18,7 @@ from harness.capture.steps import OpenCall, OpenCycle, OpenStep, OpenTool
 from harness.cost.limits import Allowance, LimitStop
 from harness.models.identity import Identity
 from harness.records import (
+    ASIDE,
     Cycle,
     Event,
     EventName,
@@ -31,8 +32,6 @@ from harness.records import (
     Usage,
 )
 from harness.signals.spans import CYCLE_OPENING, call_opening, tool_opening, turn_opening
-
-ASIDE = "outside_turn"
 
 
 class OpenTurn(OpenStep):

@@ -12,9 +12,9 @@ from harness._text import name_text
 from harness.capture.bills import Billed, OpenReply, outcome_of
 from harness.capture.recorder import Recorder
 from harness.capture.scope import NOWHERE, Scope, ScopedStream, current_scope
-from harness.capture.turn import ASIDE
 from harness.capture.watch import Watch, everywhere
 from harness.models.identity import Identity, identify
+from harness.records import ASIDE
 
 NO_AGENT = "(no agent)"
 _REMOTE_AGENT = Identity("a2a", "remote agent")  # what it spends is not reported, so its usage is unknown

@@ -12,9 +12,10 @@ from harness._text import name_text
 from harness.capture.bills import Bill, OpenReply, Outcome, count, outcome_of
 from harness.capture.native import session_id, silence_voice_spans
 from harness.capture.recorder import Recorder
-from harness.capture.turn import ASIDE, OpenTurn
+from harness.capture.turn import OpenTurn
 from harness.capture.watch import LAST, Watch
 from harness.models.identity import Identity
+from harness.records import ASIDE
 
 _PROVIDERS = ("bedrock", "google", "openai")
 _UNITS = {"cache_read": "cache_read_tokens", "reasoning": "output_reasoning_tokens"}

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from harness.errors import HarnessError
 from harness.ledger.schema import cell, tag_cell
-from harness.records import Mode, Origin
+from harness.records import ASIDE, Mode, Origin
 
 END_OF_TIME = 2**63 - 1
 
@@ -22,7 +22,7 @@ KEYS = (*TURN_KEYS, *CALL_KEYS, *SHARE_KEYS, *TIME_KEYS)
 # spoken answer that the user talked over.
 FINE_STOP_REASONS = (
     *("end_turn", "stop_sequence", "tool_use", "completed"),
-    *("interrupt", "barge_in", "checkpoint", "outside_turn", "unknown"),
+    *("interrupt", "barge_in", "checkpoint", ASIDE, "unknown"),
 )
 
 TIME_SECONDS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 31 * 86_400}  # at most

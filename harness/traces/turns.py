@@ -7,14 +7,13 @@ from hashlib import blake2b
 
 from harness._text import name_text
 from harness.errors import HarnessError
-from harness.records import Cycle, ModelCall, Run, ToolCall, Turn
+from harness.records import ASIDE, Cycle, ModelCall, Run, ToolCall, Turn
 from harness.signals import attributes as a
 from harness.signals.spans import StepFields
 from harness.traces import native, own
 from harness.traces.tree import Node, arrange
 
 MAX_DEPTH = 32
-_ASIDE = "outside_turn"
 
 
 @dataclass
@@ -153,7 +152,7 @@ def _aside(group: Sequence[Node]) -> Turn:
         session=like.session,
         user=like.user,
         attributes=like.attributes,
-        stop_reason=_ASIDE,
+        stop_reason=ASIDE,
     )
 
 

@@ -118,11 +118,11 @@ def selected_calls(turns: Iterable[Turn], query: Query) -> list[ModelCall]:
 def misses_in(ledger: Ledger, query: Query, most: int = _MOST_EXPLAINED) -> MissReport:
     """The misses of the selected calls, with those between processes if the turns are at most `most`."""
     query = of_calls(query)
-    held = ledger.count_turns(query)
     if ledger.pruned_turns(query):
         return MissReport(
             stored_misses(ledger, query), " ".join([wording.SEEN_LIVE_NOTE, *wording.pruned(None)])
         )
+    held = ledger.count_turns(query)
     if held > most or ledger.total(query).turns > held:  # the sums still have the pruned turns
         return MissReport(stored_misses(ledger, query), wording.SEEN_LIVE_NOTE)
     return MissReport(_sums(selected_calls(explained(ledger, list(ledger.stream(query))), query)))

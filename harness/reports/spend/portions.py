@@ -9,7 +9,7 @@ from harness.ledger import TOOLS_MODEL, Group, Ledger, Query
 from harness.records import Totals
 from harness.reports.render import wording
 from harness.reports.sources import Source, Sources
-from harness.reports.spend.totals import asides_by, lacking
+from harness.reports.spend.totals import asides_by, lacking, may_have_asides
 
 Values = tuple[str, ...]  # of some keys
 
@@ -80,12 +80,13 @@ class Stored:
     def __init__(self, ledger: Ledger, query: Query) -> None:
         self.ledger, self.query = ledger, query
         self._portions: dict[Values, dict[Values, Portion]] = {}
+        self._may_have_asides = may_have_asides(ledger, query)
         self.whole = self.portions([]).get(()) or self.nothing([]) or Portion()
 
     def portions(self, keys: Sequence[str]) -> dict[Values, Portion]:
         if tuple(keys) not in self._portions:
             groups = self._groups(self.query, keys)
-            asides = asides_by(self.ledger, self.query, keys)
+            asides = self._asides(self.query, keys)
             pruned = self._pruned(keys, sum(one.turns for one in groups.values()))
             self._portions[tuple(keys)] = {
                 values: Portion(lacking(one, pruned), one.turns - asides.get(values, 0))
@@ -107,7 +108,7 @@ class Stored:
         if unpriced:
             left_out = [*query.without.get("model", ()), *unpriced]
             on_priced = query.excluding("model", *left_out, TOOLS_MODEL)
-            asides, groups = asides_by(self.ledger, on_priced, keys), self._groups(on_priced, keys)
+            asides, groups = self._asides(on_priced, keys), self._groups(on_priced, keys)
             priced = {values: one.turns - asides.get(values, 0) for values, one in groups.items()}
             query = query.excluding("model", *left_out)
         if len(wanted) <= MOST_APART < len(self.portions(keys)):
@@ -140,6 +141,9 @@ class Stored:
 
     def _groups(self, query: Query, keys: Sequence[str]) -> dict[Values, Group]:
         return {tuple(one.key.values()): one for one in self.ledger.spend(query, keys, _GROUPS_COMPARED)}
+
+    def _asides(self, query: Query, keys: Sequence[str]) -> dict[Values, int]:
+        return asides_by(self.ledger, query, keys) if self._may_have_asides else {}
 
     def _pruned(self, keys: Sequence[str], turns: int) -> int:
         pruned = self.ledger.pruned_turns(self.query, keys)

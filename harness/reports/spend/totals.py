@@ -20,14 +20,13 @@ from harness.ledger import (
     round_up,
 )
 from harness.ledger.query import TIME_NAMES
-from harness.records import Totals
+from harness.records import ASIDE, Totals
 from harness.reports.money import Money, say
 from harness.reports.render import wording
 
 DAY_NS = 86_400 * 10**9
 MODE_NAMES = {"live": "Live spend", "replay": "Replays", "what_if": "What-ifs"}
 PART_KEYS = ("source", "token_type")  # they split a call, so nearly every turn is in every group
-_ASIDE = "outside_turn"  # the stop reason of spend outside any turn
 # The longest span, in days, that each unit is used for.
 _UNITS = (("hour", 3), ("day", 93), ("week", 700))
 _STEPS = {"hour": timedelta(minutes=30), "day": timedelta(hours=12)}
@@ -124,6 +123,9 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         groups = _without_usage(groups, total)
     if pruned:
         total, groups = lacking(total, ledger.pruned_turns(query)), _marked(ledger, query, by, groups, pruned)
+    asides = asides_by(ledger, query, []) if may_have_asides(ledger, query) else {}
+    if asides and by:
+        asides |= asides_by(ledger, query, by)
     priced_as = ledger.priced_as(query)
     return Spend(
         query=query,
@@ -132,7 +134,7 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
         groups=groups,
         is_cut=is_cut,
         scores=scores,
-        asides=asides_by(ledger, query, []) | asides_by(ledger, query, by),
+        asides=asides,
         notes=[
             *wording.marks([query.mode or ""], priced_as),
             *_cost_notes(query, by, total),
@@ -146,13 +148,18 @@ def spend(ledger: Ledger, query: Query, by: Sequence[str], limit: int | None = N
     )
 
 
-def asides_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[tuple[str, ...], int]:
-    """How many of each group's turns are only spend outside any turn, unless the query chose by that."""
+def may_have_asides(ledger: Ledger, query: Query) -> bool:
+    """Whether `asides_by` is worth asking. Most periods have none, and their sums tell that quickly.
+
+    A query that chooses by stop reason counts its asides as turns.
+    """
     period = Query(since_ns=query.since_ns, until_ns=query.until_ns, mode=query.mode)
-    # Most ledgers have none, and the period's sums tell that without reading a turn.
-    if "stop_reason" in query.keys or not ledger.total(period.having("stop_reason", _ASIDE)).turns:
-        return {}
-    groups = ledger.spend(query.having("stop_reason", _ASIDE), keys)
+    return "stop_reason" not in query.keys and ledger.total(period.having("stop_reason", ASIDE)).turns > 0
+
+
+def asides_by(ledger: Ledger, query: Query, keys: Sequence[str]) -> dict[tuple[str, ...], int]:
+    """How many of each group's turns are only spend outside any turn."""
+    groups = ledger.spend(query.having("stop_reason", ASIDE), keys)
     return {tuple(one.key.values()): one.turns for one in groups}
 
 
