@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from prometheus_client import CollectorRegistry
 from strands import Agent, tool
 from strands.hooks import AfterInvocationEvent
+from strands.models import Model
 
 from harness import Harness
 from harness.ledger import Ledger
@@ -39,6 +40,25 @@ def use(*names, **arguments):
 def agent_with(*replies, model=None, **options):
     options.setdefault("tools", [echo, fail])
     return Agent(model=model or ScriptedModel(replies), callback_handler=None, **options)
+
+
+class Passes(Model):
+    """A wrapper that hands everything on to its model."""
+
+    def __init__(self, wrapped):
+        self.wrapped = wrapped
+
+    def get_config(self):
+        return self.wrapped.get_config()
+
+    def update_config(self, **config):
+        self.wrapped.update_config(**config)
+
+    def structured_output(self, *args, **kwargs):
+        raise NotImplementedError
+
+    def stream(self, *args, **kwargs):
+        return self.wrapped.stream(*args, **kwargs)
 
 
 async def call_model(model, prompt="Hello"):

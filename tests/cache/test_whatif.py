@@ -10,7 +10,7 @@ from strands.agent import SlidingWindowConversationManager
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.hooks import AfterToolCallEvent
 from strands.middleware import InvokeModelStage
-from strands.models import CacheConfig, Model, ModelRouter
+from strands.models import CacheConfig, ModelRouter
 from strands.plugins import Plugin
 
 from harness._settings import default_ledger
@@ -27,6 +27,7 @@ from harness.testing import Reply, ScriptedModel, Usage
 from tests.cache.bedrock import caching_bedrock
 from tests.cache.service import HAIKU, PROFILE, SONNET, Service, cost, make_tool, prose, reasons
 from tests.command_line import harness, harness_json
+from tests.observed import Passes
 from tests.stored import store
 
 HEALTHY = Service(turns=5)
@@ -164,32 +165,19 @@ def test_run_with_changes_only_the_named_agent_though_the_model_is_shared():
     assert desk.model.config["model_id"] != helper.model.config["model_id"] == HAIKU
 
 
-class Wrapper(Model):
-    stream = structured_output = None
-
-    def __init__(self, wrapped):
-        self.wrapped = wrapped
-
-    def get_config(self):
-        return self.wrapped.get_config()
-
-    def update_config(self, **settings):
-        self.wrapped.update_config(**settings)
-
-
-class Delegating(Wrapper):
+class Delegating(Passes):
     def __getattr__(self, name):
         return getattr(self.wrapped, name)
 
 
-class Listing(Wrapper):
+class Listing(Passes):
     wrapped = property(lambda self: self.models[0])
 
     def __init__(self, first):
         self.models = [first]
 
 
-@pytest.mark.parametrize("wrapper", [Wrapper, Delegating, Listing])
+@pytest.mark.parametrize("wrapper", [Passes, Delegating, Listing])
 def test_a_patch_for_one_agent_reaches_the_model_in_a_shared_wrapper(wrapper):
     model = wrapper(ScriptedModel([]))
     before, helper = dict(model.get_config()), Agent(model=model, name="research")

@@ -16,14 +16,14 @@ import wrapt
 from botocore.config import Config
 from botocore.stub import Stubber
 from strands import tool
-from strands.models import BedrockModel, Model
+from strands.models import BedrockModel
 
 from harness.cost.prices import Prices
 from harness.models.identity import identify_request
 from harness.records import ModelCall, Totals, Usage
 from harness.testing import ScriptedModel
 from tests import clients
-from tests.observed import HAIKU, ONE_CALL, agent_with, call_model, tree, use
+from tests.observed import HAIKU, ONE_CALL, Passes, agent_with, call_model, tree, use
 from tests.providers import (
     Response,
     anthropic_stream,
@@ -51,23 +51,6 @@ def impatient(retries):
 @pytest.fixture(autouse=True)
 def no_back_off(monkeypatch):
     monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0)
-
-
-class Passes(Model):
-    def __init__(self, wrapped):
-        self.wrapped = wrapped
-
-    def get_config(self):
-        return self.wrapped.get_config()
-
-    def update_config(self, **config):
-        self.wrapped.update_config(**config)
-
-    def structured_output(self, *args, **kwargs):
-        raise NotImplementedError
-
-    def stream(self, *args, **kwargs):
-        return self.wrapped.stream(*args, **kwargs)
 
 
 class FallsBack(Passes):
